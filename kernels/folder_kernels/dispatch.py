@@ -1,0 +1,182 @@
+"""The kernels' one entrance: checks the operands, then picks numba or NumPy."""
+
+import math
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from folder_kernels import domains, twins
+from folder_kernels.domains import KernelError
+from folder_kernels.dtypes import COMPILED, HALVES, Array, DType, widened
+
+Mode: TypeAlias = Literal["auto", "numba", "numpy"]
+
+LARGE_BYTES = 1 << 18
+"""Below this, a call's overhead outweighs a faster loop."""
+START_BYTES = 1 << 28
+"""Importing numba and loading a kernel takes as long as NumPy needs for about this much."""
+
+_MOVERS = frozenset({"copy", "concat", "gather", "where"})
+# NumPy has SIMD routines for the rest (exp, tanh, power), or is as fast as a plain loop.
+_FASTER_COMPILED = frozenset(
+    {"copy", "cast", "gather", "reduce", "quantize", "dequantize", "pack", "unpack", "erf", "erfc"}
+    | {"add", "subtract", "multiply", "divide", "maximum", "minimum", "where"}
+)
+
+
+class Kernels:
+    """The primitives that all ops are built from.
+
+    Results are never written to afterwards, so they may be views of an operand. Callers silence
+    NumPy's floating-point warnings: NaN and infinity are ordinary values here.
+    """
+
+    def __init__(self, mode: Mode = "auto") -> None:
+        self.mode = mode
+        self.compiled_calls = 0
+        self._expected_bytes = 0
+
+    def expect(self, kernel: str | None, dtypes: Sequence[DType], size: int) -> None:
+        """Announce work, so that "auto" knows when starting numba pays."""
+        if self._gains(kernel, dtypes, size):
+            self._expected_bytes += size
+
+    def compiles(self, kernel: str | None, dtypes: Sequence[DType], size: int) -> bool:
+        """Whether numba runs this kernel, for operand types and a largest array of `size` bytes."""
+        if self.mode == "auto":
+            return self._expected_bytes >= START_BYTES and self._gains(kernel, dtypes, size)
+        return self.mode == "numba" and size > 0 and _supports(kernel, dtypes)
+
+    def _gains(self, kernel: str | None, dtypes: Sequence[DType], size: int) -> bool:
+        return (
+            size >= LARGE_BYTES
+            and _supports(kernel, dtypes)
+            and (kernel in _FASTER_COMPILED or (kernel not in _MOVERS and dtypes[0] in HALVES))
+        )
+
+    def _path(self, kernel: str, size: int, *dtypes: DType) -> Any:
+        if self.mode == "numpy" or not self.compiles(kernel, dtypes, size):
+            return twins
+        self.compiled_calls += 1
+        return import_module("folder_kernels.compiled")
+
+    def _run(self, kernel: str, size: int, dtypes: Sequence[DType], *arguments: Any) -> Array:
+        result: Array = getattr(self._path(kernel, size, *dtypes), kernel)(*arguments)
+        return result
+
+    def unary(self, name: str, x: Array) -> Array:
+        result: Array = self._path(name, x.nbytes, x.dtype).unary(name, x)
+        return result
+
+    def binary(self, name: str, a: Array, b: Array) -> Array:
+        """Broadcasts. `divide` truncates integers, and `remainder` has the sign of `b`."""
+        domains.check_binary(name, a, b)
+        result: Array = self._path(name, _spread(a, b), a.dtype).binary(name, a, b)
+        return result
+
+    def where(self, condition: Array, a: Array, b: Array) -> Array:
+        if a.dtype != b.dtype:
+            raise KernelError(f"the operands are {a.dtype} and {b.dtype}")
+        return self._run("where", _spread(a, b, condition), [a.dtype], condition, a, b)
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        """Floats truncate to integers, integers wrap, and half types are reached by float32."""
+        if x.dtype == dtype:
+            return x
+        domains.check_cast(x, dtype)
+        return self._run("cast", max(x.nbytes, x.size * dtype.itemsize), [x.dtype, dtype], x, dtype)
+
+    def copy(self, x: Array) -> Array:
+        """Any strided view, as a C-contiguous array."""
+        return x if x.flags.c_contiguous else self._run("copy", x.nbytes, [x.dtype], x)
+
+    def transpose(self, x: Array, order: Sequence[int] | None) -> Array:
+        return self.copy(x.transpose(order))
+
+    def concat(self, parts: Sequence[Array], axis: int) -> Array:
+        first = parts[0]
+        axis = np.lib.array_utils.normalize_axis_index(axis, first.ndim)
+        kinds = {(x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}
+        if len(kinds) > 1:
+            raise KernelError("the parts differ in type or shape")
+        return self._run("concat", sum(x.nbytes for x in parts), [first.dtype], parts, axis)
+
+    def gather(self, x: Array, indices: Array, axis: int = 0) -> Array:
+        axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
+        indices = domains.positions(indices, x.shape[axis])
+        size = x.nbytes // max(x.shape[axis], 1) * indices.size
+        return self._run("gather", size, [x.dtype], x, indices, axis)
+
+    def scatter(
+        self, rows: Array, indices: Array, updates: Array, combine: str | None = None
+    ) -> Array:
+        """A copy of the matrix `rows` in which row `indices[i]` has met `updates[i]`, in order."""
+        if updates.dtype != rows.dtype or updates.shape != (*indices.shape, rows.shape[1]):
+            raise KernelError("the updates do not fit the indices")
+        indices = domains.positions(indices, len(rows))
+        return self._run("scatter", rows.nbytes, [rows.dtype], rows, indices, updates, combine)
+
+    def fill(self, shape: Sequence[int], value: Array) -> Array:
+        """A view that takes no memory."""
+        return np.broadcast_to(value, shape)
+
+    def arange(self, start: Array, step: Array, count: int) -> Array:
+        return self._run("arange", count * start.itemsize, [start.dtype], start, step, count)
+
+    def reduce(self, combine: str, x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:
+        """Floats are summed and multiplied in float64; integers wrap."""
+        axes = tuple(sorted({np.lib.array_utils.normalize_axis_index(a, x.ndim) for a in axes}))
+        result = self._run("reduce", x.nbytes, [x.dtype], combine, x, axes) if axes else x
+        return np.expand_dims(result, axes) if keepdims else result
+
+    def scan(self, combine: str, x: Array, axis: int) -> Array:
+        axis = np.lib.array_utils.normalize_axis_index(axis, x.ndim)
+        return self._run("scan", x.nbytes, [x.dtype], combine, x, axis)
+
+    def quantize(self, x: Array, scale: Array, zero: Array) -> Array:
+        """`round(x / scale) + zero`, saturated to the integer type of `zero`."""
+        if np.isnan(widened(x)).any() or not np.all(np.isfinite(scale) & (scale != 0)):
+            raise KernelError("a quotient is NaN, or a scale is zero or not finite")
+        dtypes = [x.dtype, scale.dtype, zero.dtype]
+        return self._run("quantize", _spread(x, scale, zero), dtypes, x, scale, zero)
+
+    def dequantize(self, x: Array, scale: Array, zero: Array) -> Array:
+        """`(x - zero) * scale`, in the type of `scale`."""
+        dtypes = [x.dtype, scale.dtype, zero.dtype]
+        return self._run("dequantize", _spread(scale, x, zero), dtypes, x, scale, zero)
+
+    def pack(self, x: Array, bits: int) -> Array:
+        """The low `bits` of each one-byte element, as a stream with the first in the low bits."""
+        codes = self.copy(x).reshape(-1).view(np.uint8)
+        return self._run("pack", codes.size, [codes.dtype], codes, bits)
+
+    def unpack(self, packed: Array, bits: int, count: int) -> Array:
+        if packed.size * 8 < count * bits:
+            raise KernelError("the packed data is too short")
+        return self._run("unpack", count, [packed.dtype], packed, bits, count)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """BLAS, on either path."""
+        return np.asarray(np.matmul(widened(a), widened(b)), a.dtype)
+
+
+def _supports(kernel: str | None, dtypes: Sequence[DType]) -> bool:
+    if kernel in _MOVERS:
+        return not dtypes[0].hasobject and dtypes[0].itemsize in (1, 2, 4, 8)
+    if kernel == "dequantize" and dtypes[0].kind not in "iu":
+        return False
+    return kernel is not None and COMPILED.issuperset(dtypes)
+
+
+def _spread(first: Array, *others: Array) -> int:
+    """The bytes of `first` once it is broadcast against the others."""
+    for x in others:
+        if x.ndim and x.shape != first.shape:
+            shape = np.broadcast_shapes(first.shape, *(x.shape for x in others))
+            return math.prod(shape) * first.itemsize
+    return first.nbytes
+
+
+NUMPY = Kernels("numpy")
