@@ -1,0 +1,189 @@
+"""Constant tensors: an array, a span of a file, or a deferred call on other constants."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import os
+import weakref
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import IO, Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from folder.ir.errors import FolderError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+SMALL_BYTES = 1 << 14
+"""Constants up to this size are computed at once and kept in memory."""
+
+PACKED_BITS: dict[DType, int] = {
+    np.dtype(getattr(ml_dtypes, name)): bits
+    for bits, names in {
+        2: ("int2", "uint2"),
+        4: ("int4", "uint4", "float4_e2m1fn"),
+        6: ("float6_e2m3fn", "float6_e3m2fn"),
+    }.items()
+    for name in names
+}
+
+
+class Constant(ABC):
+    """Immutable. Only `read` touches the data."""
+
+    __slots__ = ("dtype", "shape")
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @abstractmethod
+    def read(self) -> Array: ...
+
+    @abstractmethod
+    def reshaped(self, shape: tuple[int, ...]) -> Constant:
+        """A view of the same bytes."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """What the elements take in a file."""
+        return stored_bytes(self.dtype, self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InMemory, (self.read(),)  # Neither an open file nor a closure can travel.
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.dtype}{list(self.shape)})"
+
+
+def stored_bytes(dtype: DType, shape: Sequence[int]) -> int:
+    return -(-math.prod(shape) * PACKED_BITS.get(dtype, 8 * dtype.itemsize) // 8)
+
+
+class InMemory(Constant):
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.dtype, self.shape = array, array.dtype, array.shape
+
+    def read(self) -> Array:
+        return self.array
+
+    def reshaped(self, shape: tuple[int, ...]) -> Constant:
+        if self.array.flags.c_contiguous or self.array.nbytes <= SMALL_BYTES:
+            return InMemory(self.array.reshape(shape))
+        return Deferred(lambda x: x.reshape(shape), [self], self.dtype, shape)
+
+    @property
+    def nbytes(self) -> int:
+        if self.dtype.hasobject:  # Strings, each with a tag and a length.
+            return sum(len(x.encode() if isinstance(x, str) else x) + 6 for x in self.array.flat)
+        return super().nbytes
+
+
+class DataFile:
+    """An open file. It stays readable for as long as a span needs it, even once it is replaced."""
+
+    def __init__(self, handle: IO[bytes], name: str) -> None:
+        self.handle, self.name = handle, name
+        weakref.finalize(self, handle.close)
+
+    def require(self, end: int) -> None:
+        if os.fstat(self.handle.fileno()).st_size < end:
+            raise FolderError(f"{self.name}: the file is shorter than its weights ({end:,} bytes)")
+
+    def map(self, offset: int, length: int) -> Array:
+        """These bytes, in a mapping of their own: its pages leave memory with the last view."""
+        self.require(offset + length)
+        if not length:
+            return np.empty(0, np.uint8)
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(
+            self.handle.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead
+        )
+        data = np.frombuffer(pages, np.uint8, length, lead)
+        return data.copy() if length <= SMALL_BYTES else data  # A mapping holds a descriptor.
+
+
+class Span(Constant):
+    """Little-endian elements in a file. `unpack` decodes types of less than a byte."""
+
+    __slots__ = ("file", "offset", "unpack")
+
+    def __init__(
+        self,
+        file: DataFile,
+        offset: int,
+        dtype: DType,
+        shape: tuple[int, ...],
+        unpack: Callable[[Array, int, int], Array] | None = None,
+    ) -> None:
+        self.file, self.offset, self.dtype, self.shape = file, offset, dtype, shape
+        self.unpack = unpack
+
+    def read(self) -> Array:
+        data = self.file.map(self.offset, self.nbytes)
+        if self.unpack:
+            data = self.unpack(data, PACKED_BITS[self.dtype], self.size)
+        return data.view(self.dtype).reshape(self.shape)
+
+    def reshaped(self, shape: tuple[int, ...]) -> Constant:
+        return Span(self.file, self.offset, self.dtype, shape, self.unpack)
+
+
+class Deferred(Constant):
+    """`call(*operands)`, made again at each read. The call must be known not to fail."""
+
+    __slots__ = ("call", "operands", "steps", "work")
+
+    def __init__(
+        self,
+        call: Callable[..., Array],
+        operands: Sequence[Constant | None],
+        dtype: DType,
+        shape: tuple[int, ...],
+        work: int = 0,
+    ) -> None:
+        self.call, self.operands, self.dtype, self.shape = call, operands, dtype, shape
+        earlier = [x for x in operands if isinstance(x, Deferred)]
+        self.steps: int = 1 + sum(x.steps for x in earlier)
+        self.work: int = work + sum(x.work for x in earlier)
+
+    def pending(self) -> list[Deferred]:
+        """The calls that a read makes, each once, operands first."""
+        order: dict[Deferred, None] = {}
+        stack = [self]
+        while stack:
+            waiting = [x for x in stack[-1].operands if isinstance(x, Deferred) and x not in order]
+            if waiting:
+                stack += waiting
+            else:
+                order[stack.pop()] = None
+        return list(order)
+
+    def read(self) -> Array:
+        order = self.pending()
+        uses = Counter(x for step in order for x in step.operands)
+        results: dict[Constant, Array] = {}
+
+        def take(x: Constant) -> Array:
+            uses[x] -= 1
+            if x not in results:
+                results[x] = x.read()
+            return results[x] if uses[x] else results.pop(x)
+
+        with np.errstate(all="ignore"):
+            for step in order:
+                results[step] = step.call(*(x and take(x) for x in step.operands))
+        return results[self]
+
+    def reshaped(self, shape: tuple[int, ...]) -> Constant:
+        return Deferred(lambda x: x.reshape(shape), [self], self.dtype, shape)

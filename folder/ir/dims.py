@@ -1,0 +1,394 @@
+"""Symbolic integers: polynomials over sizes and over the few functions that shapes go through.
+
+Expressions are canonical and interned, so `a == b` proves that two are equal, while `a != b`
+proves nothing. Ask `equal` and `less` for an answer that may be "unknown".
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
+from typing import Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+Monomial: TypeAlias = "tuple[Atom, ...]"
+Bounds: TypeAlias = tuple[float, float]
+
+MAX_WEIGHT = 48
+"""An expression with more atoms than this is replaced by a symbol with the same bounds."""
+_HUGE = 1 << 100
+
+_serials = itertools.count()
+_interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_interning = threading.RLock()
+_T = TypeVar("_T")
+
+
+def _intern(key: object, make: Callable[[], _T]) -> _T:
+    with _interning:
+        found: _T | None = _interned.get(key)
+        if found is None:
+            found = _interned[key] = make()
+        return found
+
+
+class Atom:
+    """An unknown, or `function(*operands)` where that is no polynomial."""
+
+    __slots__ = ("__weakref__", "bounds", "function", "name", "operands", "serial", "weight")
+
+    def __init__(
+        self,
+        name: str | None,
+        bounds: Bounds,
+        function: Callable[..., Dim] | None = None,
+        operands: tuple[Dim, ...] = (),
+    ) -> None:
+        self.name, self.bounds, self.function, self.operands = name, bounds, function, operands
+        self.serial = next(_serials)
+        self.weight: int = 1 + sum(x.weight for x in operands if isinstance(x, Expr))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Atom, (self.name, self.bounds, self.function, self.operands)
+
+    def __repr__(self) -> str:
+        if self.function is None:
+            return self.name or "?"
+        return f"{self.function.__name__}({', '.join(map(str, self.operands))})"
+
+
+class Expr:
+    """A sum of products of atoms, with integer coefficients. Never a mere number."""
+
+    __slots__ = ("__weakref__", "bounds", "terms", "weight")
+
+    def __init__(self, terms: dict[Monomial, int]) -> None:
+        self.terms = terms
+        self.weight: int = sum(atom.weight for monomial in terms for atom in monomial)
+        spans = [reduce(_times, (a.bounds for a in m), (c, c)) for m, c in terms.items()]
+        self.bounds = _tame(sum(low for low, _ in spans), sum(high for _, high in spans))
+
+    @property
+    def atom(self) -> Atom | None:
+        """The atom that this is, if it is no more than one."""
+        if len(self.terms) == 1:
+            [(monomial, coefficient)] = self.terms.items()
+            if coefficient == 1 and len(monomial) == 1:
+                return monomial[0]
+        return None
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else polynomial([*self.terms.items(), *terms(other).items()])
+
+    def __mul__(self, other: Dim) -> Dim:
+        if other == 1:
+            return self
+        pairs = itertools.product(self.terms.items(), terms(other).items())
+        return polynomial((m + n, c * d) for (m, c), (n, d) in pairs)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return floor_divide(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return modulo(self, other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return modulo(other, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return polynomial, (list(self.terms.items()),)
+
+    def __repr__(self) -> str:
+        products = (
+            "*".join([str(c)] * (c != 1 or not m) + sorted(map(repr, m)))
+            for m, c in self.terms.items()
+        )
+        return " + ".join(sorted(products, reverse=True))
+
+
+Dim: TypeAlias = int | Expr
+
+
+def _times(a: Bounds, b: Bounds) -> Bounds:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return _tame(min(corners), max(corners))
+
+
+def _tame(low: float, high: float) -> Bounds:
+    """Looser bounds that stay small enough to mix with infinity."""
+    return (
+        -math.inf if low < -_HUGE else min(low, _HUGE),
+        math.inf if high > _HUGE else max(high, -_HUGE),
+    )
+
+
+def polynomial(summands: Iterable[tuple[Monomial, int]]) -> Dim:
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in summands:
+        if len(monomial) > 1:
+            monomial = tuple(sorted(monomial, key=lambda atom: atom.serial))
+        total[monomial] = total.get(monomial, 0) + coefficient
+    total = {monomial: coefficient for monomial, coefficient in total.items() if coefficient}
+    if not any(total):
+        return total.get((), 0)
+    result = _intern(frozenset(total.items()), lambda: Expr(total))
+    if result.weight > MAX_WEIGHT or any(abs(c) > _HUGE for c in total.values()):
+        return symbol(None, *result.bounds)
+    return result
+
+
+def terms(x: Dim) -> Mapping[Monomial, int]:
+    return x.terms if isinstance(x, Expr) else {(): int(x)}
+
+
+def symbol(name: str | None = None, low: float = 0, high: float = math.inf) -> Dim:
+    """A new unknown, different from every other, whatever its name."""
+    return polynomial([((Atom(name, (low, high)),), 1)])
+
+
+def _apply(function: Callable[..., Dim], operands: tuple[Dim, ...], low: float, high: float) -> Dim:
+    if low == high:
+        return int(low)
+    key = (function, frozenset(operands) if function in _SYMMETRIC else operands)
+    atom = _intern(key, lambda: Atom(None, _tame(low, high), function, operands))
+    return polynomial([((atom,), 1)])
+
+
+def bounds(x: Dim) -> Bounds:
+    return x.bounds if isinstance(x, Expr) else (x, x)
+
+
+def atom_of(x: Dim) -> Atom | None:
+    return x.atom if isinstance(x, Expr) else None
+
+
+def name_of(x: Dim | None) -> str | None:
+    """The name of an input's dim, if `x` is exactly that dim."""
+    return x.atom.name if isinstance(x, Expr) and x.atom else None
+
+
+def unknowns(x: Dim) -> Iterator[Atom]:
+    for atom in itertools.chain.from_iterable(terms(x)):
+        if atom.function is None:
+            yield atom
+        for operand in atom.operands:
+            yield from unknowns(operand)
+
+
+def substitute(x: Dim, values: Mapping[Atom, Dim]) -> Dim:
+    def of(atom: Atom) -> Dim:
+        if atom in values:
+            return values[atom]
+        if atom.function is None:
+            return polynomial([((atom,), 1)])
+        return atom.function(*(substitute(operand, values) for operand in atom.operands))
+
+    return total(c * product(map(of, m)) for m, c in terms(x).items())
+
+
+def total(summands: Iterable[Dim]) -> Dim:
+    return polynomial(term for x in summands for term in terms(x).items())
+
+
+def product(factors: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def is_positive(x: Dim) -> bool:
+    return bounds(x)[0] > 0
+
+
+def at_most(a: Dim, b: Dim) -> bool:
+    """Whether `a <= b` is proved."""
+    if bounds(a)[1] <= bounds(b)[0] or bounds(b - a)[0] >= 0:
+        return True
+    left, right = atom_of(a), atom_of(b)
+    if left and left.function is minimum and any(bounds(b - x)[0] >= 0 for x in left.operands):
+        return True
+    return bool(
+        right and right.function is maximum and any(bounds(x - a)[0] >= 0 for x in right.operands)
+    )
+
+
+def less(a: Dim, b: Dim) -> bool | None:
+    return True if at_most(a + 1, b) else False if at_most(b, a) else None
+
+
+def equal(a: Dim, b: Dim) -> bool | None:
+    if a == b:
+        return True
+    difference = terms(a - b)
+    step = math.gcd(*(c for monomial, c in difference.items() if monomial))
+    if not step or difference.get((), 0) % step or less(a, b) or less(b, a):
+        return False
+    return None
+
+
+def implies(a: Dim, value: int, b: Dim) -> bool:
+    """Whether `b == value` is proved wherever `a == value`."""
+    if b in (a, value) or equal(a, value) is False:
+        return True
+    if not isinstance(a, Expr):
+        return False
+    if value == 0 and exact_quotient(b, a) is not None:
+        return True
+    [(monomial, scale), *others] = ((m, c) for m, c in a.terms.items() if m)
+    rest = value - a.terms.get((), 0)
+    if others or (len(monomial) > 1 and rest):
+        return False
+    try:  # A product is 0 where any factor is; a single atom is solved for.
+        return all(substitute(b, {atom: rest // scale}) == value for atom in monomial)
+    except (ZeroDivisionError, NoBroadcast):
+        return False
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """The polynomial `q` with `a == q * b`, if there is one."""
+    if b == 0:
+        return None
+
+    def leading(x: Dim) -> tuple[Monomial, int]:
+        return max(terms(x).items(), key=lambda t: (len(t[0]), [-atom.serial for atom in t[0]]))
+
+    (divisor, scale), quotient = leading(b), polynomial([])
+    for _ in range(MAX_WEIGHT):
+        if a == 0:
+            return quotient
+        monomial, coefficient = leading(a)
+        if coefficient % scale or any(monomial.count(x) < divisor.count(x) for x in divisor):
+            break
+        rest = list(monomial)
+        for atom in divisor:
+            rest.remove(atom)
+        step = polynomial([(tuple(rest), coefficient // scale)])
+        quotient, a = quotient + step, a - step * b
+    return None
+
+
+def floor_divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, Expr):
+        if (quotient := exact_quotient(a, b)) is not None:
+            return quotient
+        natural = at_most(0, a) and at_most(0, b)
+        return _apply(floor_divide, (a, b), *((0, bounds(a)[1]) if natural else _ANYTHING))
+    if not isinstance(a, Expr):
+        return a // b
+    if b < 0:
+        return floor_divide(-a, -b)
+    whole = polynomial((m, c // b) for m, c in a.terms.items())
+    rest = [(m, c % b) for m, c in a.terms.items()]
+    common = math.gcd(b, *(c for m, c in rest if m))
+    a, b = polynomial((m, c // common) for m, c in rest), b // common
+    offset = terms(a).get((), 0)
+    inner = atom_of(a - offset)
+    if inner and inner.function is floor_divide:  # (x // c + k) // b == (x + k * c) // (b * c)
+        x, c = inner.operands
+        if isinstance(c, int):
+            return whole + floor_divide(x + offset * c, b * c)
+    low, high = (end // b if math.isfinite(end) else end for end in bounds(a))
+    return whole + _apply(floor_divide, (a, b), low, high)
+
+
+def ceil_divide(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b if is_positive(b) else -(-a // b)
+
+
+def truncating_divide(a: Dim, b: Dim) -> Dim:
+    signs = [1 if at_most(0, x) else -1 if at_most(x, 0) else 0 for x in (a, b)]
+    if all(signs):
+        return signs[0] * signs[1] * ((signs[0] * a) // (signs[1] * b))
+    if b == 0:
+        raise ZeroDivisionError("division by zero")
+    quotient = exact_quotient(a, b)
+    return _apply(truncating_divide, (a, b), *_ANYTHING) if quotient is None else quotient
+
+
+def modulo(a: Dim, b: Dim) -> Dim:
+    """The remainder with the sign of `b`."""
+    if not isinstance(b, Expr):
+        a = polynomial((m, c % b) for m, c in terms(a).items())
+    if not isinstance(a, Expr) and not isinstance(b, Expr):
+        return a
+    if exact_quotient(a, b) is not None:
+        return 0
+    if at_most(0, a) and less(a, b):
+        return a
+    low, high = bounds(b)
+    return _apply(modulo, (a, b), min(low + 1, 0), max(high - 1, 0))
+
+
+def _survivors(
+    function: Callable[..., Dim], operands: Iterable[Dim], absorbs: Callable[[Dim, Dim], bool]
+) -> tuple[Dim, ...]:
+    """The operands of an associative function, flattened, without those that others absorb."""
+    kept: list[Dim] = []
+    for operand in operands:
+        atom = atom_of(operand)
+        for x in atom.operands if atom and atom.function is function else [operand]:
+            if not any(absorbs(other, x) for other in kept):
+                kept = [other for other in kept if not absorbs(x, other)] + [x]
+    return tuple(kept)
+
+
+def minimum(*operands: Dim) -> Dim:
+    kept = _survivors(minimum, operands, at_most)
+    return kept[0] if len(kept) == 1 else _apply(minimum, kept, *map(min, zip(*map(bounds, kept))))
+
+
+def maximum(*operands: Dim) -> Dim:
+    kept = _survivors(maximum, operands, lambda a, b: at_most(b, a))
+    return kept[0] if len(kept) == 1 else _apply(maximum, kept, *map(max, zip(*map(bounds, kept))))
+
+
+class NoBroadcast(ValueError):
+    """Two sizes differ and neither is 1."""
+
+
+def broadcast(*sizes: Dim) -> Dim:
+    """The size that these broadcast to, wherever they do."""
+    distinct = [x for x in dict.fromkeys(sizes) if x != 1]
+    if len(distinct) <= 1:
+        return distinct[0] if distinct else 1
+    numbers = [x for x in distinct if not isinstance(x, Expr)]
+    if len(numbers) > 1:
+        raise NoBroadcast(f"sizes {numbers[0]} and {numbers[1]} do not broadcast")
+    # The result is `a`, unless `a` is 1 and `b` is not.
+    kept = tuple(numbers) or _survivors(broadcast, distinct, lambda a, b: implies(a, 1, b))
+    if len(kept) == 1:
+        return kept[0]
+    lows, highs = zip(*map(bounds, kept))
+    return _apply(broadcast, kept, max(min(lows), 0), max(highs))
+
+
+def unless_zero(a: Dim, b: Dim) -> Dim:
+    """The size `a`, or the size `b` where `a` is 0: how ONNX's Reshape reads its target."""
+    if a == 0:
+        return b
+    if implies(a, 0, b):
+        return a
+    return _apply(unless_zero, (a, b), int(is_positive(b)), max(bounds(a)[1], bounds(b)[1]))
+
+
+_SYMMETRIC = (minimum, maximum, broadcast)
+_ANYTHING = (-math.inf, math.inf)

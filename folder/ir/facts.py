@@ -1,0 +1,153 @@
+"""What a model declares about a value (a Type), and what folder has proved about it (a Fact)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from folder.ir.constants import Array, Constant, DType, InMemory
+from folder.ir.dims import Dim, Expr, symbol
+
+if TYPE_CHECKING:
+    from folder.ir.nodes import Value
+
+Kind: TypeAlias = Literal["tensor", "sequence", "optional", "map", "unknown"]
+Shape: TypeAlias = tuple[Dim, ...]
+
+MAX_ELEMENTS = 64
+"""Integer tensors up to this size are followed element by element."""
+PLAIN = "ND"
+
+
+class Type(NamedTuple):
+    """A declaration. A dim is a size, a name, or None for an unknown of its own."""
+
+    dtype: DType | None = None
+    shape: tuple[int | str | None, ...] | None = None
+    kind: Kind = "tensor"
+    layout: str = PLAIN
+
+    def __str__(self) -> str:
+        dims = "..." if self.shape is None else ",".join(_show(dim) for dim in self.shape)
+        tensor = f"{self.dtype or '?'}[{dims}]"
+        return tensor if self.kind == "tensor" else f"{self.kind} of {tensor}"
+
+
+def _show(dim: object) -> str:
+    return "?" if dim is None else str(dim)
+
+
+class Elements(tuple["Dim | None", ...]):
+    """A small integer or bool tensor in C order, not all of it numbers. None is unknown."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """The facts of what a sequence or an optional holds."""
+
+    facts: tuple[Fact, ...]
+
+
+class Fact(NamedTuple):
+    """True of a value in every run that the original model accepts."""
+
+    dtype: DType | None = None
+    """Compare with `has_dtype`: NumPy takes None to equal float64."""
+    shape: Shape | None = None
+    """None if even the rank is unknown. A type rule may return None for a single dim."""
+    content: Any = None
+    """Nothing, a Constant, Elements, Items, or a dialect's own container."""
+    kind: Kind = "tensor"
+    layout: str = PLAIN
+    source: Value | None = None
+    """For an item of a container: the value that was put in."""
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        shape: Any = self.shape
+        return shape if shape is not None and all(type(dim) is int for dim in shape) else None
+
+    @property
+    def constant(self) -> Constant | None:
+        return self.content if isinstance(self.content, Constant) else None
+
+    @property
+    def known(self) -> bool:
+        """Whether all of the content is."""
+        if isinstance(self.content, Items):
+            return all(item.known for item in self.content.facts)
+        return isinstance(self.content, Constant)
+
+    @property
+    def elements(self) -> tuple[Dim | None, ...] | None:
+        """The elements of a small integer or bool tensor, as far as they are known."""
+        if isinstance(self.content, Elements):
+            return self.content
+        shape = self.static_shape
+        if shape is None or self.dtype is None or self.dtype.kind not in "iub":
+            return None
+        size = 1
+        for dim in shape:
+            size *= dim
+        if size > MAX_ELEMENTS or self.kind != "tensor":
+            return None
+        if self.content is None:
+            return (None,) * size
+        return tuple(map(int, self.content.read().ravel().tolist()))
+
+    def has_dtype(self, dtype: DType | None) -> bool:
+        return self.dtype is not None and dtype is not None and self.dtype == dtype
+
+    def without_content(self) -> Fact:
+        return Fact(self.dtype, self.shape, None, self.kind, self.layout)
+
+    def __str__(self) -> str:
+        shape: Any = self.shape
+        return str(Type(self.dtype, shape, self.kind))
+
+
+UNKNOWN = Fact(kind="unknown")
+
+
+def tensor(dtype: DType | None, shape: Iterable[Dim | None] | None) -> Fact:
+    dims: Any = None if shape is None else tuple(shape)
+    return Fact(dtype, dims)
+
+
+def of_constant(constant: Constant, layout: str = PLAIN) -> Fact:
+    return Fact(constant.dtype, constant.shape, constant, "tensor", layout)
+
+
+def of_array(array: Array) -> Fact:
+    return Fact(array.dtype, array.shape, InMemory(array))
+
+
+def of_elements(dtype: DType, shape: tuple[int, ...], elements: Iterable[Dim | None]) -> Fact:
+    content = Elements(elements)
+    if len(content) > MAX_ELEMENTS or (content and content.count(None) == len(content)):
+        return Fact(dtype, shape)
+    if any(x is None or isinstance(x, Expr) for x in content):
+        return Fact(dtype, shape, content)
+    return of_array(np.array(content, dtype).reshape(shape))
+
+
+def with_symbols(fact: Fact, earlier: Fact = UNKNOWN) -> Fact:
+    """`fact` with a symbol for each unknown dim: that of an earlier fact, or a fresh one."""
+    if fact.shape is None or None not in fact.shape:
+        return fact
+    old = earlier.shape if earlier.rank == fact.rank else None
+    return fact._replace(
+        shape=tuple(
+            dim if dim is not None else old[axis] if old else symbol()
+            for axis, dim in enumerate(fact.shape)
+        )
+    )

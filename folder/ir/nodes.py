@@ -1,0 +1,168 @@
+"""Nodes and the values between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+
+from folder.ir.facts import UNKNOWN, Fact, Type, of_constant
+
+if TYPE_CHECKING:
+    from folder.ir.constants import Constant
+    from folder.ir.graph import Graph
+
+Rank: TypeAlias = tuple[int, ...]
+"""A place in a topological order. Between any two there is room for another."""
+
+# Every value has a producer, so the ends of a graph are nodes too, in a domain of their own.
+STRUCTURE = "folder"
+INPUT = "Input"
+"""attrs: optionally "default", a Constant. In TensorFlow the default is an operand."""
+CONSTANT = "Constant"
+"""The output's fact holds the data, unless folder cannot read it (a sparse weight)."""
+CAPTURE = "Capture"
+"""In a body: the outer value `owner.captures[attrs["slot"]]`."""
+OUTPUT = "Output"
+"""The one node that reads a graph's outputs."""
+
+NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
+
+
+class Port(NamedTuple):
+    """An input, an output or an annotation, as the model declares it."""
+
+    name: str
+    type: Type | None = None
+    proto: Any = None
+
+
+class Function(Protocol):
+    """A model's own function, which a node calls."""
+
+    def instantiate(self, call: Node) -> Graph: ...
+
+
+class Value:
+    """One output of a node. An omitted optional output has an empty name."""
+
+    __slots__ = ("declared", "fact", "name", "node", "replacement")
+
+    def __init__(self, name: str, node: Node) -> None:
+        self.name, self.node = name, node
+        self.fact: Fact = UNKNOWN
+        self.declared: Port | None = None
+        self.replacement: Value | None = None
+
+    def current(self) -> Value:
+        """The value that has taken this one's place, if any has."""
+        last = self
+        while last.replacement:
+            last = last.replacement
+        step: Value | None = self
+        while step is not None and step is not last:  # Keep long chains linear.
+            step.replacement, step = last, step.replacement
+        return last
+
+    def __repr__(self) -> str:
+        return f"<{self.name}: {self.fact}>"
+
+
+class Node:
+    """One use of an op. Change its inputs only through its Graph."""
+
+    __slots__ = (
+        *("name", "domain", "op_type", "version", "inputs", "outputs", "attrs"),
+        *("bodies", "captured", "function", "rank", "proto", "edited", "size"),
+    )
+
+    def __init__(
+        self,
+        name: str,
+        domain: str,
+        op_type: str,
+        version: int,
+        inputs: list[Value | None],
+        outputs: Iterable[str],
+        attrs: Mapping[str, Any] = NO_ATTRS,
+        proto: Any = None,
+        size: int = 0,
+    ) -> None:
+        self.name, self.domain, self.op_type, self.version = name, domain, op_type, version
+        self.inputs = inputs
+        """The operands, None where omitted, and then the values that the bodies capture."""
+        self.outputs = [Value(output, self) for output in outputs]
+        self.attrs = attrs
+        """Shared between copies of the graph: replace the mapping, never change it."""
+        self.proto = proto
+        """The message that this was read from, so that unknown fields survive."""
+        self.edited = False
+        """Whether the op or its attributes no longer match `proto`."""
+        self.size = size
+        """Its bytes in a file, without those of its bodies."""
+        self.bodies: Mapping[str, Graph] = NO_ATTRS
+        self.captured = 0
+        self.function: Function | None = None
+        self.rank: Rank = ()
+
+    @property
+    def operands(self) -> Sequence[Value | None]:
+        return self.inputs[: -self.captured] if self.captured else self.inputs
+
+    @property
+    def captures(self) -> list[Value]:
+        return [value for value in self.inputs[len(self.inputs) - self.captured :] if value]
+
+    @property
+    def label(self) -> str:
+        """How messages name this node: nodes need no name, but values do."""
+        return self.name or next((v.name for v in self.outputs if v.name), self.op_type)
+
+    @property
+    def is_op(self) -> bool:
+        return self.domain != STRUCTURE
+
+    @property
+    def is_constant(self) -> bool:
+        return self.op_type == CONSTANT and self.domain == STRUCTURE
+
+    def twin(self) -> Node:
+        """A copy without inputs. Only a constant's fact is copied, since the others are derived."""
+        twin = Node(
+            self.name, self.domain, self.op_type, self.version, [], (), self.attrs, self.proto
+        )
+        twin.size, twin.captured, twin.function = self.size, self.captured, self.function
+        twin.edited = self.edited
+        if self.bodies:
+            twin.bodies = {name: body.copy() for name, body in self.bodies.items()}
+        for value in self.outputs:
+            output = Value(value.name, twin)
+            output.declared = value.declared
+            twin.outputs.append(output)
+        if self.is_constant:
+            twin.outputs[0].fact = self.outputs[0].fact
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The Graph stores the inputs, or pickle would recurse along every path.
+        state = {slot: getattr(self, slot) for slot in self.__slots__ if slot != "inputs"}
+        return state | {"attrs": dict(self.attrs), "bodies": dict(self.bodies)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for slot, value in state.items():
+            setattr(self, slot, value)
+
+    def __repr__(self) -> str:
+        return f"<{self.op_type} {self.label}>"
+
+
+def input_node(port: Port, attrs: Mapping[str, Any] = NO_ATTRS) -> Node:
+    node = Node(port.name, STRUCTURE, INPUT, 0, [], [port.name], attrs)
+    node.outputs[0].declared = port
+    return node
+
+
+def constant_node(name: str, constant: Constant, proto: Any = None, size: int = 0) -> Node:
+    node = Node(name, STRUCTURE, CONSTANT, 0, [], [name], NO_ATTRS, proto, size)
+    node.outputs[0].fact = of_constant(constant)
+    return node
