@@ -1,0 +1,1 @@
+"""Running a graph: on arrays, or on facts."""

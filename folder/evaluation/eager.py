@@ -1,0 +1,129 @@
+"""The eager evaluator: every node runs as it stands, on the NumPy kernels."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from folder.evaluation.values import conformed
+from folder.ir.errors import FolderError
+from folder.ir.facts import Type
+from folder.ir.graph import Graph, Header
+from folder.ir.nodes import CAPTURE, STRUCTURE, Node, Value
+from folder.ops.op import Op, Unsupported
+from folder.ops.registry import lookup
+from folder_kernels import NUMPY, Kernels
+
+_ENTER = Op(STRUCTURE, "Enter", lambda: [])
+
+
+class NodeError(FolderError):
+    def __init__(self, node: Node, cause: object) -> None:
+        op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+        super().__init__(f"cannot run {op} at node {node.label!r}: {cause}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FolderError, self.args
+
+
+def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+    """Run `graph` on `feeds`, without any rewriting. Returns the outputs by name."""
+    with np.errstate(all="ignore"):
+        results = Evaluator().run(graph, bind(graph, feeds))
+    return {port.name: result for port, result in zip(graph.ports, results)}
+
+
+def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
+    """The checked feeds, by input. Inputs with a default may be left out."""
+    inputs = {value.name: value for value in graph.inputs}
+    if strangers := [name for name in feeds if name not in inputs]:
+        raise FolderError(f"the model has no input {strangers[0]!r}; it has {list(inputs)}")
+    bound = {}
+    for name, value in inputs.items():
+        if name in feeds:
+            declared = value.declared and value.declared.type
+            bound[value] = conformed(name, feeds[name], declared or Type())
+        elif not value.node.inputs and not value.node.attrs.get("default"):
+            raise FolderError(f"no value is given for the input {name!r}")
+    return bound
+
+
+def attributes(op: Op, node: Node) -> Mapping[str, Any]:
+    return {**node.attrs, "output_count": len(node.outputs)} if op.counts_outputs else node.attrs
+
+
+def as_results(returned: Any) -> list[Any]:
+    """What a `compute` returned, as a value for each output."""
+    results = returned if isinstance(returned, tuple) else (returned,)
+    return [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
+
+
+class Evaluator:
+    """`guard` sees each call before it is made, and may refuse it by raising."""
+
+    def __init__(
+        self,
+        kernels: Kernels = NUMPY,
+        guard: Callable[[Op, Node, Sequence[Any]], None] | None = None,
+    ) -> None:
+        self.kernels, self.guard = kernels, guard
+
+    def run(
+        self, graph: Graph, given: Mapping[Value, Any], captured: Sequence[Any] = ()
+    ) -> list[Any]:
+        nodes = graph.nodes()
+        uses = Counter(value for node in [*nodes, graph.sink] for value in node.inputs)
+        values: dict[Any, Any] = {None: None, **given}
+
+        def take(value: Value | None) -> Any:
+            uses[value] -= 1
+            if value is not None and value not in values:
+                return self.source(value.node, captured)  # Weights are read only when needed.
+            return values[value] if uses[value] or value is None else values.pop(value)
+
+        for node in nodes:
+            if node.is_op:
+                results = self.call(node, graph.header, [take(value) for value in node.inputs])
+                values.update((v, result) for v, result in zip(node.outputs, results) if uses[v])
+            elif node.inputs and node.outputs[0] not in values:
+                values[node.outputs[0]] = take(node.inputs[0])
+        return [take(value) for value in graph.outputs]
+
+    def source(self, node: Node, captured: Sequence[Any] = ()) -> Any:
+        if node.op_type == CAPTURE:
+            return captured[node.attrs["slot"]]
+        constant = node.outputs[0].fact.constant if node.is_constant else node.attrs.get("default")
+        if constant is None:
+            raise FolderError(f"cannot read the data of {node.label!r}")
+        return constant.read()
+
+    def call(self, node: Node, header: Header, inputs: Sequence[Any]) -> list[Any]:
+        """The node's results, from the values of its operands and captures."""
+        operands, captured = inputs[: len(node.operands)], inputs[len(node.operands) :]
+        try:
+            if node.function and not node.bodies:
+                present = [x for x, value in zip(operands, node.operands) if value]
+                return self._body(node.function.instantiate(node), (), *present)
+            op = lookup(node, header)
+            if op is None or op.compute is None:
+                raise Unsupported("folder has no kernel for it")
+            if self.guard:
+                self.guard(op, node, operands)
+            bodies = {name: partial(self._body, g, captured) for name, g in node.bodies.items()}
+            results = as_results(
+                op.compute(self.kernels, *operands, **attributes(op, node), **bodies)
+            )
+            if any(value.name for value in node.outputs[len(results) :]):
+                raise Unsupported(f"folder computes only {len(results)} of its outputs")
+        except FolderError:
+            raise
+        except Exception as error:
+            raise NodeError(node, error) from error
+        return results
+
+    def _body(self, body: Graph, captured: Sequence[Any], *inputs: Any) -> list[Any]:
+        if self.guard:
+            self.guard(_ENTER, body.sink, ())  # Even an empty body takes time.
+        return self.run(body, dict(zip(body.inputs, inputs, strict=True)), captured)

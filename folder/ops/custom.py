@@ -1,0 +1,100 @@
+"""`register_op`: a user's op, declared without any of folder's inner classes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from folder.ir.constants import Array, InMemory
+from folder.ir.dims import Expr
+from folder.ir.errors import FolderError
+from folder.ir.facts import UNKNOWN, Fact, tensor
+from folder.ir.nodes import STRUCTURE
+from folder.ops import registry
+from folder.ops.op import Answer, Decline, Op, Same
+
+
+class Operand:
+    """What a user's rule and hook see of an operand."""
+
+    def __init__(self, fact: Fact) -> None:
+        self.dtype, self.shape, self.layout, self._fact = fact.dtype, fact.shape, fact.layout, fact
+
+    @property
+    def value(self) -> Array | None:
+        constant = self._fact.constant
+        return None if constant is None else _read_only(constant.read())
+
+
+def register_op(
+    domain: str,
+    name: str,
+    *,
+    infer: Callable[..., Any],
+    compute: Callable[..., Any] | None = None,
+    fold: Callable[..., Any] | None = None,
+    pure: bool = False,
+    since: int = 1,
+) -> None:
+    """Teach folder an op. Each function takes operands by position and attributes by keyword.
+
+    `infer` gets operands with a `dtype`, a `shape`, a `layout` and a `value` (an array, or None
+    if it is not constant). A dim is an int or a symbol that supports `+ - * // %`. It returns
+    `(dtype, shape)`, with None for unknown dims, or a list of those for several outputs.
+
+    `compute` gets read-only arrays, and returns an array or a tuple of arrays.
+
+    `fold` gets the same operands as `infer`. It returns an array (the output is this constant), an
+    operand (the output is that value), a string (the node must stay, for this reason) or None; or
+    a list of those. `infer` and `fold` are called only once all dtypes and ranks are known.
+
+    Only a `pure` op, whose results depend on its operands alone, is folded, merged or removed.
+    The declaration holds for opset `since` and later, until another's `since`.
+    """
+    existing = registry.find(domain, name, since)
+    if domain == STRUCTURE or (existing and existing.how != "registered"):
+        raise FolderError(f"{name} in the domain {domain!r} is built in; use a domain of your own")
+
+    def rule(*facts: Fact | None, **attrs: Any) -> list[Fact]:
+        if not _are_typed(facts):
+            return [UNKNOWN]
+        types = infer(*(fact and Operand(fact) for fact in facts), **attrs)
+        return [_fact(*each) for each in (types if isinstance(types, list) else [types])]
+
+    def kernel(_: Any, *arrays: Any, **attrs: Any) -> tuple[Array, ...]:
+        assert compute is not None
+        results = compute(*map(_read_only, arrays), **attrs)
+        return tuple(map(np.asarray, results if isinstance(results, tuple | list) else [results]))
+
+    def hook(_: Fact, *facts: Fact | None, **attrs: Any) -> list[Answer]:
+        operands = [fact and Operand(fact) for fact in facts]
+        said = fold(*operands, **attrs) if fold and _are_typed(facts) else None
+        return [_answer(each, operands) for each in (said if isinstance(said, list) else [said])]
+
+    functions = (rule, kernel if compute else None, hook if fold else None)
+    registry.register(Op(domain, name, *functions, since=since, pure=pure, how="registered"))
+
+
+def _are_typed(facts: tuple[Fact | None, ...]) -> bool:
+    return all(fact.dtype is not None and fact.shape is not None for fact in facts if fact)
+
+
+def _fact(dtype: Any, shape: Any) -> Fact:
+    if shape is not None:
+        shape = [dim if dim is None or isinstance(dim, Expr) else int(dim) for dim in shape]
+    return tensor(None if dtype is None else np.dtype(dtype), shape)
+
+
+def _answer(said: Any, operands: list[Operand | None]) -> Answer:
+    if said is None:
+        return None
+    if isinstance(said, Operand):
+        return Same(operands.index(said))
+    return Decline(said) if isinstance(said, str) else InMemory(np.array(said))
+
+
+def _read_only(array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        array = array.view()
+        array.flags.writeable = False
+    return array

@@ -1,0 +1,1 @@
+"""GraphEngine's ops at the boundaries of partitions."""

@@ -1,0 +1,5 @@
+"""The default domain."""
+
+from folder.ops.registry import Domain
+
+ONNX = Domain("")

@@ -1,0 +1,104 @@
+"""The declaration of an op, and the answers that its functions can give.
+
+An op's functions take its operands by position (None where omitted) and its attributes by
+keyword, so an attribute that became an operand in a later opset needs no second declaration.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from folder.ir.constants import Constant
+from folder.ir.facts import Fact
+
+Rule: TypeAlias = Callable[..., "Fact | Sequence[Fact]"]
+Compute: TypeAlias = Callable[..., Any]
+Hook: TypeAlias = Callable[..., "Answer | list[Answer]"]
+
+
+class Invalid(Exception):
+    """No runtime accepts these operands. This is taken as proof, so raise it only when sure."""
+
+
+class Unsupported(Exception):
+    """The node may be fine, but folder cannot be sure of its result."""
+
+
+class Same(NamedTuple):
+    """The output is this operand."""
+
+    operand: int
+    exact: bool = True
+    """False where the sign of a zero may change, which `absorb=False` forbids."""
+
+
+class Inline(NamedTuple):
+    """The outputs are those of this body."""
+
+    body: str
+
+
+class Decline(NamedTuple):
+    """The node must not be folded."""
+
+    reason: str
+
+
+Answer: TypeAlias = Same | Inline | Decline | Constant | None
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    domain: str
+    name: str
+    infer: Rule
+    """`(*facts, **attrs)`: the outputs' facts, with None for unknown dims.
+
+    A body is an attribute that holds the facts of its outputs, or None if it cannot succeed."""
+    compute: Compute | None = None
+    """`(kernels, *arrays, **attrs)`: an array, or a tuple for several outputs.
+
+    A sequence is a list, an empty optional is None, and a body is a callable."""
+    fold: Hook | None = None
+    """`(result, *facts, **attrs)`, where `result` is the first output's fact."""
+    trace: Compute | None = None
+    """Like `compute`, on object arrays of symbolic integers in which None is unknown."""
+    traced: slice | None = None
+    """The operands that `trace` takes so. The others must be constants. Default: all."""
+    since: int = 1
+    """The first opset that this declaration is for. It lasts until the next one's."""
+    pure: bool | Callable[..., bool] = False
+    """Equal operands give equal results, and nothing else happens. May depend on the facts."""
+    random: bool = False
+    """Impure only in that it draws numbers, so it can go when nothing reads it."""
+    total: bool | Callable[..., bool] = False
+    """`compute` cannot fail once `infer` has accepted the facts, so it may be deferred."""
+    kernel: str | None = None
+    """The primitive that does most of the work."""
+    work: Callable[..., int] | None = None
+    """`(result, *facts, **attrs)`: nanoseconds, roughly, where the bytes touched are no guide."""
+    role: Any = None
+    """One of `roles`: what rewrites and planners may assume, in any dialect."""
+    body_inputs: Callable[..., dict[str, Sequence[Fact]]] | None = None
+    """`(*facts, **attrs)`: the facts of each body's inputs.
+
+    Here a body is a function from the facts of its inputs to those of its outputs."""
+    counts_outputs: bool = False
+    """Its functions also get `output_count`."""
+    stores_operands: bool = False
+    """It makes a container, so its operands' facts name their `source`."""
+    how: Literal["kernels", "function body", "reference", "type rule", "registered"] = "kernels"
+
+    @cached_property
+    def attributes(self) -> frozenset[str] | None:
+        """The attributes that `compute` knows, or None for any. Others might change the meaning."""
+        if self.compute is None:
+            return None
+        parameters = inspect.signature(self.compute).parameters.values()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+            return None
+        return frozenset(parameter.name for parameter in parameters)

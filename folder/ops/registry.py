@@ -1,0 +1,81 @@
+"""All declared ops, by domain, name and opset."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from folder.ir.graph import Header
+from folder.ir.nodes import Node
+from folder.ops.dialect import Dialect
+from folder.ops.op import Compute, Op, Rule
+
+_F = TypeVar("_F", bound=Compute)
+
+_declared: dict[tuple[str, str], list[Op]] = {}
+DIALECTS: dict[str, type[Dialect]] = {}
+
+
+def register(op: Op) -> Op:
+    """Declare `op`, in place of any declaration for the same first opset."""
+    others = [old for old in _declared.get((op.domain, op.name), []) if old.since != op.since]
+    _declared[op.domain, op.name] = sorted([op, *others], key=lambda each: -each.since)
+    return op
+
+
+def declared() -> Iterator[Op]:
+    for key in sorted(_declared):
+        yield from reversed(_declared[key])
+
+
+def op_names() -> set[str]:
+    """The op types that are declared here or in a dialect's standard."""
+    return {name for _, name in _declared}.union(*(d.standard_ops() for d in DIALECTS.values()))
+
+
+def find(domain: str, name: str, version: int) -> Op | None:
+    for op in _declared.get((domain, name), ()):
+        if op.since <= version:
+            return op
+    return None
+
+
+def lookup(node: Node, header: Header) -> Op | None:
+    """The op that `node` uses, or None if folder does not understand the node."""
+    if node.function is not None:
+        return None
+    op = find(node.domain, node.op_type, node.version)
+    if op is None:
+        return DIALECTS[header.dialect].fallback(node)
+    if node.attrs and op.attributes is not None and not op.attributes.issuperset(node.attrs):
+        return None
+    return op
+
+
+def dialect_of(header: Header) -> Dialect:
+    return DIALECTS[header.dialect](header)
+
+
+class Domain:
+    """Declares the pure ops of one domain."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def declare(self, name: str, infer: Rule, compute: Compute | None = None, **more: Any) -> Op:
+        more.setdefault("pure", True)
+        more.setdefault("how", "kernels" if compute else "type rule")
+        return register(Op(self.name, name, infer, compute, **more))
+
+    def op(self, name: str, infer: Rule, **more: Any) -> Callable[[_F], _F]:
+        """Decorates the op's `compute`."""
+
+        def decorate(compute: _F) -> _F:
+            self.declare(name, infer, compute, **more)
+            return compute
+
+        return decorate
+
+    def mover(
+        self, name: str, infer: Rule, data: slice = slice(1), **more: Any
+    ) -> Callable[[_F], _F]:
+        """Like `op`, where the elements of the operands `data` are only moved: symbols can be."""
+        return lambda compute: self.op(name, infer, trace=compute, traced=data, **more)(compute)

@@ -1,0 +1,90 @@
+"""What rewrites and planners may assume of an op, whatever its dialect calls it.
+
+A role's functions take `(*facts, **attrs)`, and return None where the role does not apply.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from folder.ir.constants import Array
+
+
+@dataclass(frozen=True)
+class View:
+    """The output is the first operand's elements, in the same order, in another shape."""
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    """A view whose second operand is the target shape."""
+
+
+@dataclass(frozen=True)
+class Expand:
+    """The first operand, broadcast with the shape in the second. A 1 there keeps a dim."""
+
+
+@dataclass(frozen=True)
+class ShapeOf:
+    """The output depends on the operand's shape alone."""
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """Back ends look for this op, so it stays unless `fold_quantized` is set."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Its outputs belong to a branch or a loop frame, which nothing may leave."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Exactly one of its bodies runs, once, and gives its outputs."""
+
+
+@dataclass(frozen=True)
+class Permutation:
+    order: Callable[..., tuple[int, ...] | None]
+
+
+@dataclass(frozen=True)
+class Concatenation:
+    axis: Callable[..., int | None]
+    parts: slice
+    """Which operands are joined."""
+
+
+class Terms(NamedTuple):
+    """`operand * scale + shift`, with float64 terms that broadcast against the operand."""
+
+    operand: int
+    scale: Array | None
+    shift: Array | None
+
+
+@dataclass(frozen=True)
+class Affine:
+    terms: Callable[..., Terms | None]
+    adds: bool = False
+    """It is `a + b`, so that its constant operand can serve as a bias."""
+
+
+class Weights(NamedTuple):
+    """Where the constants of a convolution or a matrix product are."""
+
+    weight: int
+    axis: int
+    """The output's channel axis, counted from the end: -1 is the last."""
+    channels: int
+    spread: Callable[[Array], Array]
+    """Turns one factor for each channel into an array that broadcasts against the weight."""
+    bias: int | None = None
+    """The operand, present or not, that is added to each channel."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    weights: Callable[..., Weights | None]
