@@ -1,0 +1,1 @@
+"""The worklist visitor and all that it decides."""

@@ -1,0 +1,239 @@
+"""Computing constants: now, later or not at all."""
+
+import math
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from folder.evaluation.eager import Evaluator, as_results, attributes
+from folder.evaluation.rules import Operands, apply_rule
+from folder.evaluation.values import concrete, fact_of
+from folder.ir.constants import (
+    PACKED_BITS,
+    SMALL_BYTES,
+    Array,
+    Constant,
+    DataFile,
+    Deferred,
+    DType,
+    InMemory,
+    Span,
+)
+from folder.ir.facts import Fact, Items, of_constant
+from folder.ir.graph import Header
+from folder.ir.nodes import Node
+from folder.ops import roles
+from folder.ops.op import Op, Unsupported
+from folder_kernels import Kernels, Mode
+
+# Work is counted in bytes touched, each of which takes about a nanosecond.
+BASE_WORK = 4 << 30
+WORK_PER_WEIGHT_BYTE = 64
+FREE_WORK = 4 * SMALL_BYTES
+"""A call this small costs no more than reading its node did, so it is never refused."""
+STEP_WORK = 40_000
+"""Running one node of a body."""
+BASE_TENSOR_BYTES = 1 << 28
+MOST_DEFERRED_STEPS = 16
+"""A longer chain is computed and put on disk, so that no step is repeated without bound."""
+SPILLED_BYTES = 1 << 18
+
+
+class WorkLimit(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Call:
+    """One result of an op, as a function of its operands."""
+
+    op: Op
+    kernels: Kernels
+    attrs: Mapping[str, Any]
+    output: int
+
+    def __call__(self, *operands: Array | None) -> Array:
+        compute: Any = self.op.compute
+        result: Array = as_results(compute(self.kernels, *operands, **self.attrs))[self.output]
+        return result
+
+
+class Computer:
+    def __init__(self, mode: Mode, weights: Sequence[int]) -> None:
+        self.kernels = Kernels(mode)
+        self.work_left = BASE_WORK + WORK_PER_WEIGHT_BYTE * sum(weights)
+        self.largest_tensor = max(BASE_TENSOR_BYTES, 8 * max(weights, default=0))
+        self.computed: dict[str, Counter[str]] = {"numba": Counter(), "numpy": Counter()}
+        self._spill: DataFile | None = None
+
+    def charge(self, work: int, floor: int | None = None) -> None:
+        """One node may use half of what is left, so that an endless one blocks no other."""
+        if self.work_left - work < (self.work_left // 2 if floor is None else floor):
+            raise WorkLimit("computing it would pass the work limit")
+        self.work_left -= work
+
+    def outputs(
+        self, op: Op, node: Node, header: Header, inputs: Operands, results: list[Fact]
+    ) -> list[Fact]:
+        """`results` with their content. All of `inputs` must be known."""
+        attrs, operands = attributes(op, node), inputs[: len(node.operands)]
+        first = operands[0] if operands else None
+        if isinstance(op.role, roles.View) and first and first.constant:
+            shape = results[0].static_shape
+            if shape is not None and math.prod(shape) == first.constant.size:
+                return [of_constant(first.constant.reshaped(shape), results[0].layout)]
+        largest, work = self._estimate(op, inputs, attrs, results)
+        if largest > SMALL_BYTES:
+            self.kernels.expect(op.kernel, _dtypes(inputs), largest)
+            if self._can_defer(op, operands, attrs, results):
+                self.charge(work)
+                return self._deferred(op, operands, attrs, results, work)
+        work += sum(x.work for x in _constants(inputs) if isinstance(x, Deferred))
+        if work > FREE_WORK:
+            self.charge(work)
+        return self._computed(op, node, header, inputs, results)
+
+    def derive(self, op: Op, operands: Sequence[Constant], like: Constant) -> Constant:
+        """For rewrites: the result of an op that cannot fail, with the type of `like`."""
+        facts = list(map(of_constant, operands))
+        self.kernels.expect(op.kernel, _dtypes(facts), like.nbytes)
+        [result] = self._deferred(op, facts, {}, [of_constant(like)], 2 * like.nbytes)
+        constant: Constant = result.content
+        if like.nbytes > SMALL_BYTES and result.content.steps <= MOST_DEFERRED_STEPS:
+            return constant
+        self._tally(result.content)
+        return self._stored(constant.read())
+
+    def tally(self, constants: Iterable[Constant]) -> dict[str, dict[str, int]]:
+        """The bytes computed by each path, with those that reading `constants` will compute."""
+        for constant in constants:
+            if isinstance(constant, Deferred):
+                self._tally(constant)
+        return {path: dict(by_op.most_common()) for path, by_op in self.computed.items()}
+
+    def _tally(self, constant: Deferred) -> None:
+        for step in constant.pending():
+            if isinstance(step.call, Call):
+                operands = [x for x in step.operands if x]
+                size = max(x.size * x.dtype.itemsize for x in [step, *operands])
+                dtypes = _dtypes(map(of_constant, operands))
+                compiled = self.kernels.compiles(step.call.op.kernel, dtypes, size)
+                self.computed["numba" if compiled else "numpy"][step.call.op.name] += step.nbytes
+
+    def _estimate(
+        self, op: Op, inputs: Operands, attrs: Mapping[str, Any], results: Sequence[Fact]
+    ) -> tuple[int, int]:
+        """The largest tensor that the call touches, and its work."""
+        made = [_bytes(fact) for fact in results]
+        if max(made, default=0) > self.largest_tensor:
+            raise WorkLimit(f"a result of {max(made):,} bytes is past the limit for one tensor")
+        touched = made + [_bytes(fact) for fact in inputs if fact]
+        extra = op.work(results[0], *inputs, **attrs) if op.work else 0
+        return max(touched, default=0), sum(touched) + extra
+
+    def _can_defer(
+        self, op: Op, operands: Operands, attrs: Mapping[str, Any], results: list[Fact]
+    ) -> bool:
+        if not (op.total if isinstance(op.total, bool) else op.total(*operands, **attrs)):
+            return False
+        if not all(x.constant for x in operands if x):
+            return False
+        steps = sum(x.steps for x in _constants(operands) if isinstance(x, Deferred))
+        return (
+            steps < MOST_DEFERRED_STEPS
+            and all(x.static_shape is not None and _is_numeric(x.dtype) for x in results)
+            and max(map(_bytes, results)) > SMALL_BYTES
+        )
+
+    def _deferred(
+        self, op: Op, operands: Operands, attrs: Mapping[str, Any], results: list[Fact], work: int
+    ) -> list[Fact]:
+        constants, facts = [x and x.constant for x in operands], []
+        for output, result in enumerate(results):
+            call: Any = partial(Deferred, Call(op, self.kernels, attrs, output), constants)
+            facts.append(result._replace(content=call(result.dtype, result.shape, work)))
+        return facts
+
+    def _computed(
+        self, op: Op, node: Node, header: Header, inputs: Operands, results: list[Fact]
+    ) -> list[Fact]:
+        calls, values = self.kernels.compiled_calls, [concrete(fact) for fact in inputs]
+        if node.bodies:
+            guard = partial(self._guard, self.work_left // 2)
+            computed = Evaluator(self.kernels, guard).call(node, header, values)
+        else:
+            compute: Any = op.compute
+            computed = as_results(compute(self.kernels, *values, **attributes(op, node)))
+        tally = self.computed["numba" if self.kernels.compiled_calls > calls else "numpy"]
+        facts = list(results)
+        for at, (result, value) in enumerate(zip(results, computed)):
+            if not isinstance(value, np.ndarray):
+                if result.kind == "sequence" and isinstance(value, list):
+                    facts[at] = result._replace(content=fact_of(value).content)
+            elif result.kind != "optional":
+                _check(result, value)
+                tally[op.name] += value.nbytes
+                facts[at] = of_constant(self._stored(value), result.layout)
+        return facts
+
+    def _guard(self, floor: int, op: Op, node: Node, values: Sequence[Any]) -> None:
+        work = 0
+        if not node.bodies:
+            operands = [None if value is None else fact_of(value) for value in values]
+            attrs = attributes(op, node)
+            results = apply_rule(op, operands, attrs, len(node.outputs))
+            work = self._estimate(op, operands, attrs, results)[1]
+        self.charge(STEP_WORK + 4 * work, floor)  # Dearer, since a loop may keep all it makes.
+
+    def _stored(self, array: Array) -> Constant:
+        """Large results wait on disk, so that memory does not grow with the model."""
+        if array.nbytes < SPILLED_BYTES or array.dtype.hasobject or array.dtype in PACKED_BITS:
+            return InMemory(array if array.flags.owndata else array.copy())
+        if self._spill is None:
+            self._spill = DataFile(tempfile.TemporaryFile(), "a temporary file")  # noqa: SIM115
+        handle = self._spill.handle
+        handle.write(bytes(-handle.tell() % 64))
+        offset = handle.tell()
+        handle.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        handle.flush()
+        return Span(self._spill, offset, array.dtype, array.shape)
+
+
+def _check(expected: Fact, array: Array) -> None:
+    shape = array.shape if expected.shape is None else expected.shape
+    if (expected.dtype is not None and expected.dtype != array.dtype) or (
+        shape != array.shape
+        and (
+            len(shape) != array.ndim
+            or any(isinstance(dim, int) and dim != size for dim, size in zip(shape, array.shape))
+        )
+    ):
+        raise Unsupported(f"the kernel gave {fact_of(array)}, but the type rule says {expected}")
+
+
+def _is_numeric(dtype: DType | None) -> bool:
+    return dtype is not None and not dtype.hasobject
+
+
+def _bytes(fact: Fact) -> int:
+    if isinstance(fact.content, Items):
+        return sum(64 + _bytes(item) for item in fact.content.facts)
+    if fact.shape is None or fact.dtype is None:
+        return 0
+    size = fact.dtype.itemsize
+    for dim in fact.shape:
+        size *= dim if isinstance(dim, int) else 1
+    return size
+
+
+def _constants(facts: Operands) -> list[Constant]:
+    return [fact.content for fact in facts if fact and isinstance(fact.content, Constant)]
+
+
+def _dtypes(facts: Iterable[Fact | None]) -> list[DType]:
+    return [x.dtype for x in facts if x and x.dtype is not None] or [np.dtype(object)]

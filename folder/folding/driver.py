@@ -1,0 +1,147 @@
+"""One fold from start to end."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from folder.folding import interface
+from folder.folding.editor import FOLDED_SUFFIX
+from folder.folding.options import Options
+from folder.folding.report import Decision, Report, Stay
+from folder.folding.run import Controls, Run
+from folder.folding.visitor import Visitor
+from folder.ir.collector import collector_paused
+from folder.ir.graph import Graph
+from folder.ir.nodes import CAPTURE, Node
+from folder.ops.dialect import Dialect
+from folder.ops.registry import dialect_of
+from folder.ops.shapes import TO_THE_END
+from folder_kernels import reusing_buffers
+
+_CANNOT_BE_STORED = Stay("policy", "only a tensor can be stored as a constant")
+
+
+@dataclass(frozen=True)
+class Folded:
+    graph: Graph
+    report: Report
+
+
+def fold(original: Graph, options: Options, controls: Controls = Controls()) -> Folded:  # noqa: B008
+    with collector_paused(), np.errstate(all="ignore"), reusing_buffers():
+        graph, dialect = original.copy(), dialect_of(original.header)
+        nodes = list(graph.walk())
+        before = _op_counts(nodes, dialect)
+        stored = sum(node.size for node in nodes)
+        run = Run(graph, nodes, options, controls)
+        if options.outputs is not None:
+            interface.select_outputs(graph, options.outputs, dialect)
+        pinned = interface.specialize_inputs(graph, options, dialect)
+        for value in graph.inputs:
+            value.fact = run.symbols.of_input(value)
+        Visitor(run, graph).fold()
+
+        refined = bool(pinned or options.input_shapes or options.input_values)
+        interface.refine_outputs(graph, pinned, all_of_them=refined)
+        _name_folded_weights(graph, run)
+        stays = list(_stays(graph, run, []))
+        nodes = list(graph.walk())
+        size = run.size + sum(node.size for node in nodes) - stored
+        limit = None if math.isinf(run.allowed_growth) else run.size + int(run.allowed_growth)
+        graph.header = replace(graph.header, stored_bytes=size, size_limit=limit, folded=True)
+        constants = [node.outputs[0].fact.content for node in nodes if node.is_constant]
+        _forget_contents(nodes)
+        report = Report(
+            ops_before=before,
+            ops_after=_op_counts(nodes, dialect),
+            bytes_before=run.size,
+            bytes_after=size,
+            computed_bytes=run.computer.tally(constants),
+            assumptions=(*_assumed_of_dims(graph, options), *run.assumptions),
+            decisions=(*_edits(run), *stays),
+        )
+        return Folded(graph, report)
+
+
+def _op_counts(nodes: list[Node], dialect: Dialect) -> dict[str, int]:
+    if dialect.values_name_nodes:
+        return dict(Counter(map(dialect.op_type_in_file, nodes)).most_common())
+    return dict(Counter(node.op_type for node in nodes if node.is_op).most_common())
+
+
+def _name_folded_weights(graph: Graph, run: Run) -> None:
+    exported = set(graph.outputs)
+    for node in graph.nodes():
+        for body in node.bodies.values():
+            _name_folded_weights(body, run)
+        if node.is_constant and node.proto is None:
+            value = node.outputs[0]
+            if value in run.origins and value not in exported:
+                value.name = run.names.fresh(run.origins[value] + FOLDED_SUFFIX)
+            node.name = value.name
+
+
+def _forget_contents(nodes: list[Node]) -> None:
+    """What was known but not written would only hold memory."""
+    for node in nodes:
+        if not node.is_constant:
+            for value in node.outputs:
+                if value.fact.content is not None:
+                    value.fact = value.fact.without_content()
+
+
+def _edits(run: Run) -> Iterator[Decision]:
+    for label, op_type, outcome, detail, result, cause in run.events:
+        yield Decision(label, op_type, outcome, detail, result and result.current().name, cause)
+
+
+def _stays(graph: Graph, run: Run, captured: list[Stay | None]) -> Iterator[Decision]:
+    """A reason for each node that is left: its own, or that of the first operand that has one."""
+    blame: dict[Node, Stay | None] = {}
+    for node in graph.nodes():
+        if not node.is_op:
+            blame[node] = _source_blame(node, graph, run, captured)
+            continue
+        inherited = [blame.get(value.node) if value else None for value in node.inputs]
+        own = run.stays.get(node)
+        stay = own or next(filter(None, inherited), _CANNOT_BE_STORED)
+        if own and not (own.reason == "interface" or any(inherited)):
+            blame[node] = own._replace(detail=f"it depends on {node.label!r}: {own.detail}")
+        else:
+            blame[node] = next(filter(None, inherited), stay)
+        yield Decision(node.label, node.op_type, "stayed", stay[1], None, None, stay[0], stay[2])
+        for body in node.bodies.values():
+            yield from _stays(body, run, inherited[len(node.operands) :])
+
+
+def _source_blame(node: Node, graph: Graph, run: Run, captured: list[Stay | None]) -> Stay | None:
+    name = node.outputs[0].name
+    if node.op_type == CAPTURE:
+        return captured[node.attrs["slot"]]
+    if node.is_constant:
+        if kept := run.kept(node, None, graph):
+            return kept._replace(detail=f"it depends on the weight {name!r}: {kept.detail}")
+        if node.outputs[0].fact.content is None:
+            return Stay(
+                "policy", f"it depends on the weight {name!r}, which is sparse or not loaded"
+            )
+        return None
+    if node.inputs or "default" in node.attrs:
+        detail = f"it depends on {name!r}, a weight that can be fed"
+        return Stay("input", detail, "--freeze-initializers")
+    if graph is not run.graph:
+        return Stay("input", f"it depends on {name!r}, an input of its body")
+    return Stay("input", f"it depends on the input {name!r}", "--input-value")
+
+
+def _assumed_of_dims(graph: Graph, options: Options) -> Iterator[str]:
+    types = [value.declared.type for value in graph.inputs if value.declared]
+    declared = [dim for each in types if each for dim in each.shape or ()]
+    for name, count in Counter(dim for dim in declared if isinstance(dim, str)).items():
+        if count > 1 and options.trust_dim_names:
+            yield f"the {count} input dims named {name!r} are one size"
+    if not all(isinstance(dim, int) for dim in declared):
+        yield f"dynamic dims are below {TO_THE_END:,}, and arithmetic on them does not overflow"

@@ -1,0 +1,136 @@
+"""Finding values that are equal: by their node, by their bytes, or by their symbolic content."""
+
+import hashlib
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from folder.folding.analysis import frozen
+from folder.folding.editor import Editor
+from folder.ir.constants import SMALL_BYTES, Constant, Deferred, Span
+from folder.ir.facts import Elements
+from folder.ir.nodes import Node, Value
+from folder.ops.op import Op
+
+_COMPARED_DEFERRED_WORK = 128 * SMALL_BYTES
+_SAMPLE_BYTES = 256
+
+
+class Merger:
+    """The later of two equals gives way to the earlier, so no merge can close a cycle.
+
+    Entries are not removed when a node changes; they are checked when they are hit.
+    """
+
+    def __init__(self, editor: Editor) -> None:
+        self.editor, self.graph = editor, editor.graph
+        self._calls: dict[Hashable, tuple[Node, object]] = {}
+        self._constants: dict[Hashable, Node | None] = {}
+        self._contents: dict[Hashable, Value] = {}
+
+    def merge_call(self, node: Node, op: Op, attrs_key: Hashable) -> bool:
+        """Merge the pure `node` with one that makes the same call. Returns whether it is gone."""
+        key = (op, attrs_key, len(node.outputs), self._waits(node), *node.inputs)
+        other, attrs = self._calls.setdefault(key, (node, node.attrs))
+        if other is node:
+            return False
+        if not (
+            other in self.graph
+            and (other.op_type, other.inputs) == (node.op_type, node.inputs)
+            and other.attrs is attrs
+            and self._waits(other) == self._waits(node)
+        ):
+            self._calls[key] = node, node.attrs
+            return False
+        first, second = (other, node) if other.rank < node.rank else (node, other)
+        self._calls[key] = first, first.attrs
+        pairs = {old: new for old, new in zip(second.outputs, first.outputs) if old.name}
+        if pairs and all(new.name for new in pairs.values()):
+            self.editor.forward(second, pairs, "merged", "the same op on the same operands")
+        return node not in self.graph
+
+    def merge_constant(self, node: Node) -> None:
+        """Keys get dearer step by step, and a step is taken only where the last one collides."""
+        if (constant := node.outputs[0].fact.constant) is None or self.editor.is_kept(node):
+            return
+        key: Hashable = (constant.dtype, constant.shape, node.outputs[0].fact.layout)
+        key = (key, self._waits(node))
+        for depth, fingerprint in enumerate(_fingerprints(constant)):
+            key = (key, fingerprint)
+            other = self._constants.setdefault(key, node)
+            if other is node:
+                return
+            if other is not None and other not in self.graph:
+                self._constants[key] = node
+                return
+            if other is not None and not self._descend(other, key, depth):
+                first, second = (other, node) if other.rank < node.rank else (node, other)
+                self._constants[key] = first
+                pairs = {second.outputs[0]: first.outputs[0]}
+                if self._waits(first) == self._waits(second):
+                    self.editor.forward(second, pairs, "merged", "an equal constant")
+                return
+
+    def _descend(self, node: Node, key: Hashable, depth: int) -> bool:
+        """File `node` under its next fingerprint, if it has one."""
+        prints = _fingerprints(node.outputs[0].fact.content, skip=depth + 1)
+        for fingerprint in prints:
+            self._constants[key], self._constants[key, fingerprint] = None, node
+            return True
+        return False
+
+    def merge_content(self, node: Node) -> bool:
+        """Merge outputs with earlier values of the same symbolic content."""
+        pairs = {}
+        for value in node.outputs:
+            fact = value.fact
+            if not value.name or not isinstance(fact.content, Elements) or None in fact.content:
+                continue
+            other = self.holder(key := (fact.dtype, fact.shape, fact.content))
+            if other is not None and other.node.rank < node.rank:
+                pairs[value] = other
+            elif other is not value and not self.editor.is_anchored(node):
+                self._contents[key] = value
+                self.editor.worklist.extend(
+                    [other.node] if other and other.node is not node else []
+                )
+        if len(node.outputs) > 1:
+            read = {value for _, value in self.graph.uses(node)}
+            pairs = {old: new for old, new in pairs.items() if old in read}
+        if pairs:
+            self.editor.forward(node, pairs, "bypassed", "an earlier value has the same elements")
+        return node not in self.graph
+
+    def holder(self, key: tuple[object, object, object]) -> Value | None:
+        """The earliest value with this dtype, shape and content."""
+        value = self._contents.get(key)
+        return value if value and value.node in self.graph and not value.replacement else None
+
+    def _waits(self, node: Node) -> frozenset[Node] | None:
+        return frozenset(self.graph.controls(node)) if self.editor.dependencies else None
+
+
+def _fingerprints(constant: Constant, skip: int = 0) -> Iterator[Hashable]:
+    """Ever dearer summaries. The last is equal only for equal bytes."""
+    if constant.dtype.hasobject or constant.nbytes <= SMALL_BYTES:
+        steps = [lambda: frozen(constant.read())]
+    elif isinstance(constant, Deferred) and constant.work > _COMPARED_DEFERRED_WORK:
+        steps = [lambda: constant]
+    else:
+        steps = [lambda: None, lambda: _sample(constant), lambda: _digest(constant)]
+    return (step() for step in steps[skip:])
+
+
+def _sample(constant: Constant) -> bytes:
+    middle = constant.nbytes // 128 * 64
+    if isinstance(constant, Span):
+        return constant.file.map(constant.offset + middle, _SAMPLE_BYTES).tobytes()
+    return bytes(_flat(constant)[middle : middle + _SAMPLE_BYTES])
+
+
+def _digest(constant: Constant) -> bytes:
+    return hashlib.sha256(_flat(constant)).digest()
+
+
+def _flat(constant: Constant) -> memoryview:
+    return np.ascontiguousarray(constant.read()).reshape(-1).view(np.uint8).data

@@ -1,0 +1,52 @@
+"""The options of a fold."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from folder.ir.errors import FolderError
+from folder.ir.nodes import Node
+from folder_kernels import Mode
+
+
+class OptionArguments(TypedDict, total=False):
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None
+    dims: Mapping[str, int] | None
+    trust_dim_names: bool
+    input_values: Mapping[str, Any] | None
+    outputs: Sequence[str] | None
+    max_growth: int | Literal["auto"] | None
+    keep: Collection[str] | Callable[[Node], bool] | None
+    keep_ops: Collection[str] | None
+    fold_quantized: bool
+    freeze_initializers: bool
+    absorb: bool
+    kernels: Mode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None
+    dims: Mapping[str, int] | None = None
+    trust_dim_names: bool = True
+    input_values: Mapping[str, Any] | None = None
+    outputs: Sequence[str] | None = None
+    max_growth: int | Literal["auto"] | None = "auto"
+    keep: Collection[str] | Callable[[Node], bool] | None = None
+    keep_ops: Collection[str] | None = None
+    fold_quantized: bool = False
+    freeze_initializers: bool = False
+    absorb: bool = True
+    kernels: Mode = "auto"
+
+    def __post_init__(self) -> None:
+        if self.kernels not in ("auto", "numba", "numpy"):
+            raise FolderError(f"kernels must be auto, numba or numpy, not {self.kernels!r}")
+        growth = self.max_growth
+        if growth not in ("auto", None) and (not isinstance(growth, int | float) or growth < 0):
+            raise FolderError(f"max_growth must be a number of bytes or None, not {growth!r}")
+        for option in ("outputs", "keep", "keep_ops"):
+            if isinstance(name := getattr(self, option), str):
+                raise FolderError(f"{option} takes a list of names: write [{name!r}]")
+        if self.outputs is not None and not len(self.outputs):
+            raise FolderError("outputs is empty, so nothing would be left")

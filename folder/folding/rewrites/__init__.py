@@ -1,0 +1,5 @@
+"""Rewrites that need new nodes."""
+
+from folder.folding.rewrites.engine import Rewriter
+
+__all__ = ["Rewriter"]

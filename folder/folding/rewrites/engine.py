@@ -1,0 +1,147 @@
+"""The mechanism: a rule looks at a node and proposes a change, and the rewriter applies policy."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from folder.folding.editor import Editor
+from folder.folding.merging import Merger
+from folder.folding.report import Stay
+from folder.ir.constants import Constant
+from folder.ir.facts import Fact
+from folder.ir.nodes import Node, Value
+from folder.ops.dialect import Ingredient, Pick, Recipe
+from folder.ops.op import Op
+from folder.ops.registry import lookup
+
+
+@dataclass(frozen=True)
+class Change:
+    """Each rule must lower a measure that cannot fall forever, and says which."""
+
+    why: str
+    recipes: Mapping[Node, Recipe] = field(default_factory=dict)
+    """How existing nodes make their outputs from now on."""
+    result: Value | None = None
+    """Where the visited node goes: the value that takes the place of its output."""
+    absorbs: bool = False
+    """`result` is a value that the recipes have changed, and floats may round differently."""
+    origins: Mapping[Constant, Value] = field(default_factory=dict)
+    """The weights that new constants are to be named after."""
+
+
+class Site:
+    """What a rule may ask about the graph around a node."""
+
+    def __init__(self, editor: Editor, merger: Merger) -> None:
+        self.editor, self.merger = editor, merger
+        self.graph, self.run, self.dialect = editor.graph, editor.run, editor.run.dialect
+
+    def op(self, node: Node) -> Op | None:
+        """The op of a node that rules may look through or change."""
+        op = lookup(node, self.graph.header) if node.is_op else None
+        if op is None or node not in self.editor.harmless or self.run.kept(node, op, self.graph):
+            return None
+        return op
+
+    def role(self, node: Node) -> Any:
+        op = self.op(node)
+        return op.role if op else None
+
+    def ask(self, question: Callable[..., Any], node: Node) -> Any:
+        """One of the functions of a node's role, applied to that node."""
+        return question(*(value and self.fact(value) for value in node.operands), **node.attrs)
+
+    def fact(self, value: Value) -> Fact:
+        return value.fact.without_content() if self.editor.is_kept(value.node) else value.fact
+
+    def is_private(self, value: Value) -> bool:
+        """Whether the producer of `value` has one reader, and would go with it."""
+        return self.editor.is_private(value)
+
+
+Rule: TypeAlias = Callable[[Site, Node, Op], Change | Stay | None]
+_RULES: list[tuple[Callable[[Op], bool], Rule]] = []
+
+
+def rule(applies: Callable[[Op], bool]) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        _RULES.append((applies, function))
+        return function
+
+    return register
+
+
+def with_role(kind: type) -> Callable[[Op], bool]:
+    return lambda op: isinstance(op.role, kind)
+
+
+class Rewriter:
+    def __init__(self, editor: Editor, merger: Merger) -> None:
+        self.editor, self.run, self.site = editor, editor.run, Site(editor, merger)
+        self._rules: dict[Op, list[Rule]] = {}
+
+    def rewrite(self, node: Node, op: Op) -> None:
+        if (rules := self._rules.get(op)) is None:
+            rules = self._rules[op] = [each for applies, each in _RULES if applies(op)]
+        for each in rules:
+            proposal = each(self.site, node, op)
+            if isinstance(proposal, Stay):
+                self.run.stays[node] = proposal
+            elif proposal and self.run.may_edit and self._apply(node, proposal):
+                return
+
+    def _apply(self, node: Node, change: Change) -> bool:
+        editor, run = self.editor, self.run
+        if not run.affords(cost := self._cost(node, change)):
+            run.stays[node] = run.over_budget(cost)
+            return False
+        if change.result and not change.absorbs:
+            return editor.forward(node, {node.outputs[0]: change.result}, "bypassed", change.why)
+        outcome: Any = "absorbed" if change.absorbs else "rewritten"
+        run.record(node, outcome, change.why, change.result or node.outputs[0])
+        names = {new: run.origins.get(old, old.name) for new, old in change.origins.items()}
+        for target, recipe in change.recipes.items():
+            editor.rewire(target, recipe)
+            for value, operand in zip(target.inputs, recipe.operands):
+                if value and isinstance(operand, Constant) and operand in names:
+                    run.origins[value] = names[operand]
+                    editor.grow(value.node, editor.constant_cost(value) - value.node.size)
+        if change.result:
+            editor.take_over(node, change.result)
+        return True
+
+    def _cost(self, node: Node, change: Change) -> int:
+        """At least the bytes that the change adds."""
+        editor, dialect, cost = self.editor, self.run.dialect, 0
+        for target, recipe in change.recipes.items():
+            name = target.outputs[0].name + "_c_000"
+            parts = set(_parts(recipe))
+            for part in parts:
+                if isinstance(part, Constant):
+                    cost += dialect.constant_bytes(name, part) + len(name)
+                elif isinstance(part, Recipe):
+                    names = len(name) * (
+                        part.outputs + len(part.operands) if part is not recipe else 0
+                    )
+                    cost += dialect.node_bytes(part) + names
+                else:
+                    cost += len(part.name) + 3
+            cost -= dialect.node_bytes(Recipe(target.op_type, (), target.attrs))
+            for value in set(filter(None, target.inputs)):
+                cost -= len(value.name) + 2
+                if value not in parts and editor.is_private(value):
+                    cost -= editor.worth(value.node)
+        if change.result:
+            dying = [v.node for v in node.inputs if v and not v.node.is_op and editor.is_private(v)]
+            cost -= sum(map(editor.worth, {node, *dying}))
+        return cost
+
+
+def _parts(ingredient: Ingredient) -> Iterator[Recipe | Constant | Value]:
+    if isinstance(ingredient, Pick):
+        yield from _parts(ingredient.recipe)
+    elif ingredient is not None:
+        yield ingredient
+        for operand in ingredient.operands if isinstance(ingredient, Recipe) else ():
+            yield from _parts(operand)
