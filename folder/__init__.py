@@ -1,0 +1,49 @@
+"""folder: a constant folder for machine-learning graphs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from folder.api import fold, from_onnx, load, save, simplify, to_onnx
+    from folder.evaluation.eager import evaluate
+    from folder.ir.builder import GraphBuilder
+    from folder.ir.errors import FolderError
+    from folder.ir.graph import Graph
+    from folder.ir.invariants import verify
+    from folder.ops.custom import register_op
+
+__all__ = [
+    "FolderError",
+    "Graph",
+    "GraphBuilder",
+    "evaluate",
+    "fold",
+    "from_onnx",
+    "load",
+    "register_op",
+    "save",
+    "simplify",
+    "to_onnx",
+    "verify",
+]
+
+# Names are imported on first use, so that `folder --help` loads neither onnx nor numba.
+_HOMES = {
+    "FolderError": "ir.errors",
+    "Graph": "ir.graph",
+    "GraphBuilder": "ir.builder",
+    "evaluate": "evaluation.eager",
+    "register_op": "ops.custom",
+    "verify": "ir.invariants",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'folder' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"folder.{_HOMES.get(name, 'api')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,3 @@
+from folder.cli import main
+
+main()

@@ -1,0 +1,96 @@
+"""Opening model files, and replacing them so that a failure or a kill loses nothing."""
+
+import os
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from folder.ir.constants import DataFile, Span
+from folder.ir.errors import FolderError
+
+_LFS_POINTER = b"version https://git-lfs"
+_CHUNK_BYTES = 1 << 24
+
+
+@contextmanager
+def naming(path: Path, action: str) -> Iterator[None]:
+    """Turn the system's errors into ours."""
+    try:
+        yield
+    except OSError as error:
+        raise FolderError(f"cannot {action} {path}: {error.strerror or error}") from error
+
+
+def open_data(path: Path) -> DataFile:
+    with naming(path, "read"):
+        if path.exists() and not path.is_file():
+            raise FolderError(f"cannot read {path}: it is not a regular file")
+        file = DataFile(path.open("rb"), str(path))
+        if file.handle.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise FolderError(f"{path} is a Git LFS pointer, not the data: run `git lfs pull`")
+    return file
+
+
+def read_text(path: Path) -> str:
+    try:
+        with naming(path, "read"):
+            return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise FolderError(f"{path} is not UTF-8 text: {error}") from None
+
+
+def check_writable(path: Path) -> None:
+    """Fail before the work rather than after it."""
+    with naming(path, "write"):
+        if not path.parent.is_dir():
+            raise FolderError(f"cannot write {path}: there is no folder {path.parent}")
+        if path.exists() and not path.is_file():
+            raise FolderError(f"cannot write {path}: it is not a regular file")
+        if not all(os.access(each, os.W_OK) for each in (path.parent, path) if each.exists()):
+            raise FolderError(f"cannot write {path}: permission denied")
+
+
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(f".folder-{secrets.token_hex(6)}.tmp")
+
+
+@contextmanager
+def created(path: Path) -> Iterator[BinaryIO]:
+    """A file that did not exist, and that goes again if the block fails."""
+    handle = path.open("xb")
+    try:
+        with handle:
+            yield handle
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block has succeeded."""
+    check_writable(path)
+    temporary = temporary_beside(path)
+    with naming(path, "write"), created(temporary) as handle:
+        yield handle
+        handle.close()
+        if path.exists():
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+
+
+def copy_span(span: Span, target: BinaryIO) -> None:
+    """File to file, so that the bytes never count as our memory."""
+    at, end = span.offset, span.offset + span.nbytes
+    target.flush()
+    while at < end:
+        span.file.require(end)
+        count = min(end - at, _CHUNK_BYTES)
+        if sys.platform == "linux":
+            at += os.sendfile(target.fileno(), span.file.handle.fileno(), at, count)
+        else:
+            at += target.write(span.file.map(at, count).data)

@@ -1,0 +1,1 @@
+"""ONNX models, to and from messages and files."""

@@ -1,0 +1,249 @@
+"""From a Graph to a ModelProto."""
+
+import math
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
+
+from folder.evaluation.inference import infer
+from folder.formats.onnx.reading import callees
+from folder.formats.onnx.weights import clear_data
+from folder.ir.collector import collector_paused
+from folder.ir.constants import Constant, Span
+from folder.ir.errors import FolderError
+from folder.ir.facts import Fact, Type
+from folder.ir.graph import Graph
+from folder.ir.nodes import CAPTURE, Node, Port, Value
+from folder.ops.onnx import messages
+from folder.ops.onnx.decoding import bodies_of, plain_domain
+from folder.ops.registry import lookup
+
+Names: TypeAlias = Mapping[Value, str]
+Scope: TypeAlias = ChainMap[str, None]
+
+
+class Placement:
+    """Decides where the data of tensors goes. This one puts it all into the messages."""
+
+    size = 0
+    """The bytes that were put elsewhere."""
+
+    def leaves(self, constant: Constant, original: TensorProto | None) -> bool:
+        """Whether a tensor whose message holds its data should be taken from it."""
+        return False
+
+    def put(self, into: TensorProto, constant: Constant, original: TensorProto | None) -> None:
+        messages.encode_array(constant.read(), into)
+
+
+def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
+    if graph.header.dialect != "onnx":
+        raise FolderError("this is a TensorFlow graph, and folder does not convert it to ONNX")
+    model = ModelProto()
+    if graph.header.proto is not None:
+        model.CopyFrom(graph.header.proto)
+    else:
+        model.opset_import.extend(onnx.helper.make_opsetid(*x) for x in graph.header.opsets.items())
+        model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import, True), 4)
+    with collector_paused():
+        encoder = _Encoder(placement or Placement(), lists_weights=model.ir_version < 4)
+        encoder.graph(graph, model.graph, {}, None)
+        if graph.header.folded:
+            _drop_unused_functions(model)
+        limit = graph.header.size_limit if graph.header.folded else None
+        room = math.inf if limit is None else limit - model.ByteSize() - encoder.placement.size
+        encoder.annotate(room, fresh=graph.header.folded)
+    return model
+
+
+class _Encoder:
+    def __init__(self, placement: Placement, *, lists_weights: bool) -> None:
+        self.placement, self.lists_weights = placement, lists_weights
+        self.inner_values: list[tuple[GraphProto, str, Value]] = []
+
+    def graph(
+        self, graph: Graph, into: GraphProto, captured: Mapping[int, str], outer: Scope | None
+    ) -> None:
+        """`outer` has the names of the graphs around this one."""
+        if graph.proto is not None:
+            into.CopyFrom(graph.proto)
+        into.name = into.name or "graph"
+        nodes, exported = graph.nodes(), set(graph.outputs)
+        names = {} if outer is None else _body_names(nodes, captured, outer)
+        visible: Scope | None = None
+        for value in graph.inputs:
+            _port(
+                into.input.add(), value.declared or Port(value.name), names.get(value, value.name)
+            )
+        for node in nodes:
+            if node.is_op:
+                proto = self._node(node, into.node.add(), names)
+                if node.bodies:
+                    if visible is None:
+                        own = {names.get(v, v.name): None for each in nodes for v in each.outputs}
+                        visible = (ChainMap() if outer is None else outer).new_child(own)
+                    self._bodies(node, proto, names, visible)
+                for value in node.outputs:
+                    if value.name and value not in exported:
+                        self._inner_value(graph, into, names.get(value, value.name), value)
+            elif node.is_constant or "default" in node.attrs:
+                name = names.get(node.outputs[0], node.outputs[0].name)
+                self._constant(node, into, name, in_body=outer is not None)
+        untyped = any(port.type is None and port.proto is None for port in graph.ports)
+        facts = infer(graph) if untyped and outer is None else {}
+        for port, value in zip(graph.ports, graph.outputs):
+            if port.type is None and value in facts:
+                port = port._replace(type=messages.type_of(facts[value]))
+            _port(into.output.add(), port, names.get(value, value.name))
+
+    def _node(self, node: Node, into: NodeProto, names: Names) -> NodeProto:
+        if node.proto is not None:
+            into.CopyFrom(node.proto)
+        if node.proto is None or node.edited:
+            into.op_type = node.op_type
+            if plain_domain(into.domain) != node.domain:
+                into.domain = node.domain
+            del into.attribute[:]
+            into.attribute.extend(messages.encode_attribute(*item) for item in node.attrs.items())
+            into.attribute.extend(onnx.helper.make_attribute(n, GraphProto()) for n in node.bodies)
+        if node.name != into.name:
+            into.name = node.name
+        del into.input[:], into.output[:]
+        into.input.extend(
+            [names.get(value, value.name) if value else "" for value in node.operands]
+        )
+        into.output.extend([names.get(value, value.name) for value in node.outputs])
+        return into
+
+    def _bodies(self, node: Node, into: NodeProto, names: Names, visible: Scope) -> None:
+        captured = dict(enumerate(names.get(value, value.name) for value in node.captures))
+        for attribute in into.attribute:
+            for name, proto in bodies_of(attribute):
+                proto.Clear()
+                self.graph(node.bodies[name], proto, captured, visible)
+
+    def _constant(self, node: Node, graph: GraphProto, name: str, *, in_body: bool) -> None:
+        proto = node.proto
+        constant = node.outputs[0].fact.constant if node.is_constant else node.attrs["default"]
+        if isinstance(proto, NodeProto):
+            into = graph.node.add()
+            into.CopyFrom(proto)
+            into.output[0] = name
+            if proto.name:
+                into.name = node.name
+            if constant and proto.attribute[0].name == "value":
+                self._tensor(into.attribute[0].t, constant, proto.attribute[0].t)
+        elif isinstance(proto, SparseTensorProto):
+            graph.sparse_initializer.append(proto)
+            graph.sparse_initializer[-1].values.name = name
+        elif self.lists_weights and in_body:  # A body has no room for more inputs.
+            into = graph.node.add(op_type="Constant", output=[name])
+            value = into.attribute.add(name="value", type=onnx.AttributeProto.TENSOR)
+            self._tensor(value.t, constant, proto)
+        else:
+            tensor = self._tensor(graph.initializer.add(), constant, proto)
+            tensor.name = name
+            if self.lists_weights and node.is_constant:
+                listed = onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
+                graph.input.append(listed)
+
+    def _tensor(
+        self, into: TensorProto, constant: Any, original: TensorProto | None
+    ) -> TensorProto:
+        if original is not None:
+            into.CopyFrom(original)
+            is_elsewhere = isinstance(constant, Span)
+            if not constant or not (is_elsewhere or self.placement.leaves(constant, original)):
+                return into
+            clear_data(into)
+        into.data_type, into.dims[:] = messages.CODES[constant.dtype], constant.shape
+        self.placement.put(into, constant, original)
+        return into
+
+    def _inner_value(self, graph: Graph, into: GraphProto, name: str, value: Value) -> None:
+        if value.declared and lookup(value.node, graph.header) is None:
+            _port(into.value_info.add(), value.declared, name)  # Only this says what it is.
+        else:
+            self.inner_values.append((into, name, value))
+
+    def annotate(self, room: float, *, fresh: bool) -> None:
+        """Annotate inner values while there is room, those that had an annotation first."""
+        types: dict[Fact, tuple[onnx.TypeProto, int]] = {}
+        room -= 16  # For the length prefixes that grow.
+        for graph, name, value in sorted(self.inner_values, key=lambda x: not x[2].declared):
+            old = value.declared and value.declared.proto
+            if not fresh:
+                if value.declared:
+                    _port(graph.value_info.add(), value.declared, name)
+                continue
+            if value.fact.dtype is None or value.fact.kind != "tensor":
+                continue
+            if value.fact not in types:
+                proto = messages.encode_type(messages.type_of(value.fact))
+                types[value.fact] = proto, proto.ByteSize()
+            proto, size = types[value.fact]
+            notes = (
+                {"doc_string": old.doc_string or None, "metadata_props": old.metadata_props}
+                if old
+                else {}
+            )
+            if (room := room - size - len(name.encode()) - 10 - (old.ByteSize() if old else 0)) < 0:
+                return
+            graph.value_info.add(name=name, type=proto, **notes)
+
+
+def _body_names(nodes: list[Node], captured: Mapping[int, str], outer: Scope) -> Names:
+    """Captures have the outer value's name, and no value of the body may hide an outer one."""
+    names, own = {}, {value.name for node in nodes for value in node.outputs}
+    for node in nodes:
+        for value in node.outputs:
+            if node.op_type == CAPTURE and not node.is_op:
+                names[value] = captured[node.attrs["slot"]]
+            elif value.name and value.name in outer:
+                name = value.name
+                while name in outer or name in own:
+                    name += "_"
+                own.add(names.setdefault(value, name))
+    return names
+
+
+def _port(into: ValueInfoProto, port: Port, name: str) -> None:
+    if port.proto is not None:
+        into.CopyFrom(port.proto)
+    into.name = name
+    if port.type is None or (port.proto is not None and _same(port.type, into.type)):
+        return
+    if into.type.HasField("tensor_type") and port.type.shape is not None:
+        shape = into.type.tensor_type.shape
+        shape.SetInParent()
+        old = list(messages.decode_type(into.type).shape or ())
+        if len(old) != len(port.type.shape):
+            del shape.dim[:]
+            old = [None for _ in port.type.shape if shape.dim.add() is not None]
+        for dim, before, size in zip(shape.dim, old, port.type.shape):
+            if size is not None and size != before:  # The dim's denotation stays.
+                setattr(dim, "dim_value" if isinstance(size, int) else "dim_param", size)
+    elif port.type.dtype is not None:
+        into.type.CopyFrom(messages.encode_type(port.type))
+
+
+def _same(declared: Type, proto: onnx.TypeProto) -> bool:
+    return declared.shape == messages.decode_type(proto).shape
+
+
+def _drop_unused_functions(model: ModelProto) -> None:
+    """Those whose every call was inlined."""
+    if not model.functions or model.training_info:
+        return
+    functions = {(plain_domain(f.domain), f.name, f.overload): f for f in model.functions}
+    used, stack = set(), callees(model.graph.node)
+    while stack:
+        if (key := stack.pop()) in functions and key not in used:
+            used.add(key)
+            stack += callees(functions[key].node)
+    for at, key in reversed(list(enumerate(functions))):
+        if key not in used:
+            del model.functions[at]

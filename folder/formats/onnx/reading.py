@@ -1,0 +1,138 @@
+"""From a file or a ModelProto to a Graph."""
+
+import mmap
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import networkx as nx
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, NodeProto
+
+from folder.formats import files
+from folder.formats.onnx import wire
+from folder.formats.onnx.weights import FileTensors
+from folder.ir.collector import collector_paused
+from folder.ir.constants import DataFile
+from folder.ir.errors import FolderError
+from folder.ir.graph import MAX_NESTING, Graph, Header
+from folder.ops.onnx.decoding import (
+    Decoder,
+    FunctionKey,
+    LocalFunction,
+    Tensors,
+    bodies_of,
+    opsets_of,
+    plain_domain,
+    shell,
+)
+
+
+def text_format(path: Path) -> str | None:
+    found = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
+    return None if found == "protobuf" else found
+
+
+def read(path: Path, file: DataFile) -> Graph:
+    size = os.fstat(file.handle.fileno()).st_size
+    if text := text_format(path):
+        model = _parse_text(files.read_text(path), text)
+        tensors = FileTensors(path, file, {})
+        graph = decode(model, tensors)
+        size = model.ByteSize()
+    else:
+        graph, tensors = _read_binary(path, file)
+    stored = size + tensors.external_bytes
+    weight_files = frozenset(os.path.realpath(each.name) for each in tensors.files.values())
+    graph.header = replace(graph.header, stored_bytes=stored, weight_files=weight_files)
+    return graph
+
+
+def _read_binary(path: Path, file: DataFile) -> tuple[Graph, FileTensors]:
+    with mmap.mmap(file.handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            stub, holes = wire.cut(data)
+            graph = decode(_parse(stub), tensors := FileTensors(path, file, holes))
+            if not tensors.unclaimed:
+                return graph, tensors
+        except wire.Unusual:
+            pass
+        return decode(_parse(data[:]), tensors := FileTensors(path, file, {})), tensors
+
+
+def _parse(data: bytes) -> ModelProto:
+    try:
+        return ModelProto.FromString(data)
+    except DecodeError:
+        raise FolderError("it is truncated, nested too deeply, or not an ONNX model") from None
+
+
+def _parse_text(text: str, kind: str) -> ModelProto:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return onnx.serialization.registry.get(kind).deserialize_proto(text, ModelProto())
+    except Exception as error:  # Each of the three parsers has its own.
+        said = error.args[0] if error.args else error
+        said = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+        raise FolderError(
+            f"it is not an ONNX model in text: {' '.join(said.split())[:300]}"
+        ) from None
+
+
+def decode(model: ModelProto, tensors: Tensors | None = None) -> Graph:
+    """The graph shares messages with `model`, which must not change afterwards."""
+    if not model.HasField("graph") or model.ir_version <= 0:
+        raise FolderError("it is not an ONNX model: it has no graph or no IR version")
+    tensors = tensors or Tensors()
+    for part in (*model.functions, *model.training_info):
+        tensors.embed(part)
+    opsets = opsets_of(model.opset_import) or {"": 1}
+    header = Header("onnx", opsets, shell(model, "graph"))
+    functions: dict[FunctionKey, LocalFunction] = {}
+    decoder = Decoder(header, opsets, functions, tensors, model.ir_version >= 4)
+    bodies = replace(decoder, tensors=Tensors())
+    for proto in header.proto.functions:
+        functions[plain_domain(proto.domain), proto.name, proto.overload] = LocalFunction(
+            proto, bodies
+        )
+    _check_calls(functions)
+    with collector_paused():
+        graph = decoder.graph(model.graph)
+    graph.pinned |= _trained_names(model)
+    return graph
+
+
+def _trained_names(model: ModelProto) -> frozenset[str]:
+    """Training graphs read and assign values of the main graph by name."""
+    names: set[str] = set()
+    for info in model.training_info:
+        names.update(entry.key for entry in (*info.initialization_binding, *info.update_binding))
+        names.update(name for node in nodes_in(info.algorithm.node) for name in node.input)
+    return frozenset(names - {""})
+
+
+def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for _, body in bodies_of(attribute):
+                yield from nodes_in(body.node)
+
+
+def callees(nodes: Iterable[NodeProto]) -> list[FunctionKey]:
+    return [(plain_domain(n.domain), n.op_type, n.overload) for n in nodes_in(nodes)]
+
+
+def _check_calls(functions: dict[FunctionKey, LocalFunction]) -> None:
+    calls: nx.DiGraph[FunctionKey] = nx.DiGraph()
+    for key, function in functions.items():
+        calls.add_edges_from(
+            (key, each) for each in callees(function.proto.node) if each in functions
+        )
+    if not nx.is_directed_acyclic_graph(calls):
+        raise FolderError(f"the function {nx.find_cycle(calls)[0][0][1]!r} calls itself")
+    if calls and nx.dag_longest_path_length(calls) >= MAX_NESTING:
+        raise FolderError(f"function calls are nested more than {MAX_NESTING} deep")

@@ -1,0 +1,184 @@
+"""From a Graph to files. Each large tensor is read or computed when its turn comes, and let go."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+from google.protobuf.message import DecodeError, EncodeError
+from onnx import ModelProto, TensorProto
+
+from folder.formats import files
+from folder.formats.onnx import weights, wire
+from folder.formats.onnx.encoding import Placement, encode
+from folder.formats.onnx.reading import text_format
+from folder.ir.constants import SMALL_BYTES, Constant, Span
+from folder.ir.errors import FolderError
+from folder.ir.graph import Graph
+from folder.ops.onnx import messages
+from folder_kernels import reusing_buffers
+
+PROTOBUF_LIMIT = 2**31 - 1
+_ALIGNED_FROM = 1 << 16
+
+Progress = Callable[[int, int], None]
+
+
+class _Streaming(Placement):
+    """Leaves tokens and offsets in the messages, and notes what is to be written there."""
+
+    def __init__(
+        self, location: str | None, threshold: int, *, as_before: bool, text: bool
+    ) -> None:
+        self.location, self.threshold, self.as_before, self.text = (
+            location,
+            threshold,
+            as_before,
+            text,
+        )
+        self.tokens, self.inline = wire.Tokens(), dict[bytes, Constant]()
+        self.outside: list[wire.Piece] = []
+        self.location_entries: list[onnx.StringStringEntryProto] = []
+        self._end = 0
+
+    def leaves(self, constant: Constant, original: TensorProto | None) -> bool:
+        if self.location is None or constant.dtype.hasobject or not constant.nbytes:
+            return False
+        if self.as_before and original is not None:
+            return original.data_location == TensorProto.EXTERNAL
+        return constant.nbytes >= self.threshold
+
+    def put(self, into: TensorProto, constant: Constant, original: TensorProto | None) -> None:
+        size = constant.nbytes
+        if self.location and self.leaves(constant, original):
+            padding = -self._end % (64 if size >= _ALIGNED_FROM else constant.dtype.itemsize)
+            into.data_location = TensorProto.EXTERNAL
+            self.location_entries.append(
+                into.external_data.add(key="location", value=self.location)
+            )
+            into.external_data.add(key="offset", value=str(self._end + padding))
+            into.external_data.add(key="length", value=str(size))
+            self.outside += [bytes(padding), constant]
+            self._end += padding + size
+            self.size += padding + size
+        elif size <= SMALL_BYTES or constant.dtype.hasobject or self.text:
+            super().put(into, constant, original)
+        else:
+            into.raw_data = token = self.tokens.new()
+            self.inline[token] = constant
+            self.size += size
+
+
+def write(
+    graph: Graph, path: Path, external_data: bool | str | None, threshold: int, progress: Progress
+) -> int:
+    """Returns the bytes written."""
+    files.check_writable(path)
+    if isinstance(external_data, str) and not weights.is_inside(external_data):
+        raise FolderError(f"external_data: {external_data!r} is not within the model's folder")
+    nodes = list(graph.walk())
+    defaults = (
+        node.attrs["default"] for node in nodes if not node.is_op and node.attrs.get("default")
+    )
+    too_large = sum(n.size for n in nodes) + sum(x.nbytes for x in defaults) > PROTOBUF_LIMIT * 0.98
+    outside = (
+        graph.header.has_external_data or too_large if external_data is None else external_data
+    )
+    wanted = None if not outside else outside if isinstance(outside, str) else f"{path.name}.data"
+    if wanted and path.parent / wanted == path:
+        raise FolderError(f"external_data: {wanted!r} is the model's own name")
+    with files.naming(path, "write"), reusing_buffers():
+        location = wanted and _free_name(path.parent, wanted)
+        as_before = external_data is None and not too_large
+        placement = _Streaming(
+            location, threshold, as_before=as_before, text=bool(text_format(path))
+        )
+        model = encode(graph, placement)
+        copier = _Copier(placement.size, progress)
+        if not (wanted and location and placement.outside):
+            _write_model(model, placement, path, copier)
+            return path.stat().st_size
+        superseded = location != wanted and _only_serves(path, wanted, graph)
+        with files.created(path.parent / location) as handle:
+            copier.write(placement.outside, handle)
+            handle.close()
+            _write_model(model, placement, path, copier)
+        if superseded:
+            with suppress(
+                OSError, FolderError
+            ):  # The model is saved; only its weights' name is odd.
+                _take_name(model, placement, path, wanted, copier)
+        return path.stat().st_size + wire.size_of(placement.outside)
+
+
+def _free_name(folder: Path, wanted: str) -> str:
+    stem, suffix = os.path.splitext(wanted)
+    names = itertools.chain([wanted], (f"{stem}.{n}{suffix}" for n in itertools.count(1)))
+    return next(name for name in names if not os.path.lexists(folder / name))
+
+
+def _only_serves(path: Path, location: str, graph: Graph) -> bool:
+    """Whether `location` holds the weights of the model at `path`, and `graph` is not from there."""
+    if (
+        text_format(path)
+        or not path.is_file()
+        or os.path.realpath(path.parent / location) in graph.header.weight_files
+    ):
+        return False
+    try:
+        old = ModelProto.FromString(path.read_bytes())
+    except DecodeError:
+        return False
+    return any(weights.location_of(tensor) == location for tensor in old.graph.initializer)
+
+
+def _take_name(
+    model: ModelProto, placement: _Streaming, path: Path, wanted: str, copier: "_Copier"
+) -> None:
+    """Replace the weight file of an earlier save. The model is whole after each step."""
+    fresh, link = path.parent / str(placement.location), files.temporary_beside(path)
+    os.link(fresh, link)
+    link.replace(path.parent / wanted)
+    for entry in placement.location_entries:
+        entry.value = wanted
+    _write_model(model, placement, path, copier)
+    fresh.unlink()
+
+
+def _write_model(model: ModelProto, placement: _Streaming, path: Path, copier: "_Copier") -> None:
+    if text := text_format(path):
+        with warnings.catch_warnings(action="ignore"):
+            pieces: list[wire.Piece] = [
+                onnx.serialization.registry.get(text).serialize_proto(model)
+            ]
+    else:
+        try:
+            pieces = wire.splice(model.SerializeToString(), placement.tokens, placement.inline)
+            size = wire.size_of(pieces)
+        except EncodeError:
+            size = PROTOBUF_LIMIT + 1
+        if size > PROTOBUF_LIMIT:
+            raise FolderError(f"cannot write {path}: a model over 2 GB needs external data")
+    with files.replacing(path) as handle:
+        copier.write(pieces, handle)
+
+
+class _Copier:
+    def __init__(self, total: int, progress: Progress) -> None:
+        self.done, self.total, self.progress = 0, total, progress
+
+    def write(self, pieces: Iterable[wire.Piece], handle: BinaryIO) -> None:
+        for piece in pieces:
+            if isinstance(piece, bytes):
+                handle.write(piece)
+                continue
+            if isinstance(piece, Span):
+                files.copy_span(piece, handle)
+            else:
+                handle.write(messages.raw_bytes(piece.read()).data)
+            self.done += piece.nbytes
+            self.progress(self.done, self.total)
