@@ -6,14 +6,15 @@ from typing import Annotated
 
 import typer
 
-from folder.cli import fold
+from folder.cli import check, explain, fold, ops, partition, plan
 from folder.cli.terminal import printable
 from folder.ir.errors import FolderError
 
 BAD_INPUT = 2
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("fold")(fold.fold)
+for command in (fold.fold, check.check, explain.explain, partition.partition, plan.plan, ops.ops):
+    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

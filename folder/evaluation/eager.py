@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluation.values import conformed
+from folder.evaluation.values import conformed, fact_of
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
 from folder.ir.graph import Graph, Header
@@ -112,6 +112,9 @@ class Evaluator:
             if self.guard:
                 self.guard(op, node, operands)
             bodies = {name: partial(self._body, g, captured) for name, g in node.bodies.items()}
+            if op.expansion:
+                facts = [None if x is None else fact_of(x) for x in operands]
+                bodies["expansion"] = partial(self._body, op.expansion(node, *facts), ())
             results = as_results(
                 op.compute(self.kernels, *operands, **attributes(op, node), **bodies)
             )

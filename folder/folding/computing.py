@@ -163,7 +163,7 @@ class Computer:
         self, op: Op, node: Node, header: Header, inputs: Operands, results: list[Fact]
     ) -> list[Fact]:
         calls, values = self.kernels.compiled_calls, [concrete(fact) for fact in inputs]
-        if node.bodies:
+        if node.bodies or op.expansion:
             guard = partial(self._guard, self.work_left // 2)
             computed = Evaluator(self.kernels, guard).call(node, header, values)
         else:

@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from folder.ir.constants import Constant
 from folder.ir.facts import Fact
+from folder.ir.graph import Graph
 
 Rule: TypeAlias = Callable[..., "Fact | Sequence[Fact]"]
 Compute: TypeAlias = Callable[..., Any]
@@ -87,6 +88,10 @@ class Op:
     """`(*facts, **attrs)`: the facts of each body's inputs.
 
     Here a body is a function from the facts of its inputs to those of its outputs."""
+    expansion: Callable[..., Graph] | None = None
+    """`(node, *facts)`: the op spelled as a graph of others, whose inputs are the given operands.
+
+    `compute` then gets that graph as the callable attribute `expansion`."""
     counts_outputs: bool = False
     """Its functions also get `output_count`."""
     stores_operands: bool = False

@@ -12,7 +12,8 @@ from folder.ir.facts import Type
 from folder.ir.nodes import Node, Port, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
-from folder.ops.onnx import messages
+from folder.ops.onnx import long_tail, messages
+from folder.ops.op import Op
 from folder.ops.registry import DIALECTS
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
@@ -25,6 +26,10 @@ def integers(values: Sequence[int]) -> Constant:
 
 class Onnx(Dialect):
     domain = ""
+
+    @classmethod
+    def fallback(cls, node: Node) -> Op | None:
+        return long_tail.op_for(node)
 
     @classmethod
     def standard_ops(cls) -> set[str]:

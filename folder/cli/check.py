@@ -1,0 +1,5 @@
+"""`folder check`."""
+
+
+def check() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`folder explain`."""
+
+
+def explain() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`folder ops`."""
+
+
+def ops() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`folder partition`."""
+
+
+def partition() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`folder plan`."""
+
+
+def plan() -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Activations and other formulas of a few steps."""
