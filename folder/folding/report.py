@@ -1,8 +1,10 @@
 """What a fold did, and why it did no more."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+from folder.ir.graph import Graph
 
 FORMAT_VERSION = 1
 
@@ -20,6 +22,8 @@ class Stay(NamedTuple):
     reason: Reason
     detail: str
     flag: str | None = None
+    cause: str | None = None
+    """The node, weight or input that has this reason, if it is only inherited."""
 
 
 class Decision(NamedTuple):
@@ -33,7 +37,8 @@ class Decision(NamedTuple):
     result: str | None = None
     """The value that took the place of its output."""
     cause: str | None = None
-    """For a removed node: the node that was the last to need it."""
+    """For a removed node: the node that was the last to need it. For one that stayed because of
+    another node, a weight or an input: that one."""
     reason: Reason | None = None
     """For a node that stayed."""
     flag: str | None = None
@@ -52,6 +57,8 @@ class Report:
     """For "numba" and "numpy": the bytes of results by op type, deferred ones included."""
     assumptions: tuple[str, ...]
     decisions: tuple[Decision, ...]
+    _graphs: tuple[Graph, ...] = field(default=(), repr=False, compare=False)
+    """The original and the result, from which stories are worked out when asked for."""
 
     @property
     def nodes_before(self) -> int:
@@ -68,4 +75,5 @@ class Report:
             for decision in self.decisions
         ]
         counts = {"nodes_before": self.nodes_before, "nodes_after": self.nodes_after}
-        return {"format_version": FORMAT_VERSION, **counts, **vars(self), "decisions": decisions}
+        public = {key: value for key, value in vars(self).items() if not key.startswith("_")}
+        return {"format_version": FORMAT_VERSION, **counts, **public, "decisions": decisions}
