@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from folder.folding import interface
+from folder.evaluation.inputs import specialize_inputs
+from folder.folding import outputs
 from folder.folding.editor import FOLDED_SUFFIX
 from folder.folding.options import Options
 from folder.folding.report import Decision, Report, Stay
@@ -38,14 +39,21 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         stored = sum(node.size for node in nodes)
         run = Run(graph, nodes, options, controls)
         if options.outputs is not None:
-            interface.select_outputs(graph, options.outputs, dialect)
-        pinned = interface.specialize_inputs(graph, options, dialect)
+            outputs.select_outputs(graph, options.outputs, dialect)
+        pinned = specialize_inputs(
+            graph,
+            input_shapes=options.input_shapes,
+            dims=options.dims,
+            input_values=options.input_values,
+            trust_dim_names=options.trust_dim_names,
+            freeze_initializers=options.freeze_initializers,
+        )
         for value in graph.inputs:
             value.fact = run.symbols.of_input(value)
         Visitor(run, graph).fold()
 
         refined = bool(pinned or options.input_shapes or options.input_values)
-        interface.refine_outputs(graph, pinned, all_of_them=refined)
+        outputs.refine_outputs(graph, pinned, all_of_them=refined)
         _name_folded_weights(graph, run)
         stays = list(_stays(graph, run, []))
         nodes = list(graph.walk())

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 from folder.evaluation.inference import Symbols
 from folder.folding.analysis import Analyst
 from folder.folding.computing import Computer, WorkLimit
-from folder.folding.interface import unknown_name
 from folder.folding.options import Options
 from folder.folding.report import Outcome, Stay
+from folder.ir.errors import unknown_name
 from folder.ir.graph import Graph
 from folder.ir.names import Namespace
 from folder.ir.nodes import Node, Value

@@ -21,6 +21,13 @@ class Reshape(View):
 
 
 @dataclass(frozen=True)
+class Window:
+    """Each output is a strided part of one operand, and `compute` finds it as a NumPy view."""
+
+    operand: int = 0
+
+
+@dataclass(frozen=True)
 class Expand:
     """The first operand, broadcast with the shape in the second. A 1 there keeps a dim."""
 

@@ -82,7 +82,9 @@ def _if_one_part(*_: Any, output_count: int, **__: Any) -> Same | None:
     return Same(0) if output_count == 1 else None
 
 
-@ONNX.mover("Split", _split_type, fold=_if_one_part, counts_outputs=True, total=True)
+@ONNX.mover(
+    "Split", _split_type, fold=_if_one_part, role=roles.Window(), counts_outputs=True, total=True
+)
 def split(
     k: Kernels,
     x: Array,
@@ -144,7 +146,9 @@ def _if_all_is_taken(
     return if_shape_is_kept(result, x) if forwards else None
 
 
-@ONNX.mover("Slice", _slice_type, fold=_if_all_is_taken, total=True, kernel="copy")
+@ONNX.mover(
+    "Slice", _slice_type, fold=_if_all_is_taken, role=roles.Window(), total=True, kernel="copy"
+)
 def slice_(
     k: Kernels, x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Array:

@@ -1,78 +1,52 @@
-"""The options that change a model's inputs and outputs."""
+"""Narrowing a graph's inputs to the shapes and values that a user gives."""
 
-import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from folder.evaluation.values import conformed
-from folder.folding.options import Options
-from folder.ir import dims
 from folder.ir.constants import Constant, InMemory
-from folder.ir.errors import FolderError
-from folder.ir.facts import Fact, Type, of_constant
+from folder.ir.errors import FolderError, unknown_name
+from folder.ir.facts import Type, of_constant
 from folder.ir.graph import Graph
 from folder.ir.nodes import CONSTANT, NO_ATTRS, Node, Port, Value
 from folder.ops.dialect import Dialect
+from folder.ops.registry import dialect_of
 
 
-def unknown_name(option: str, name: str, what: str, names: Iterable[str]) -> FolderError:
-    choices = list(names)
-    close = difflib.get_close_matches(str(name), choices[:5000], 1)
-    hint = f"; did you mean {close[0]!r}?" if close else ""
-    hint = hint or (f"; it has {', '.join(map(repr, choices))}" if 0 < len(choices) <= 8 else "")
-    return FolderError(f"{option}: the model has no {what} {name!r}{hint}")
-
-
-def select_outputs(graph: Graph, names: Sequence[str], dialect: Dialect) -> None:
-    """Make these the outputs, and remove what they do not need."""
-    nodes, ports = graph.nodes(), {port.name: port for port in graph.ports}
-    values = {value.name: value for node in nodes for value in node.outputs if value.name}
-    targets = {node.name: node for node in nodes if not node.outputs}
-    for old in graph.controls(graph.sink):
-        graph.remove_control(old, graph.sink)
-    chosen = []
-    for name in dict.fromkeys(map(dialect.value_name, names)):
-        if name in values:
-            chosen.append(values[name])
-        elif name in targets and dialect.has_control_edges:
-            graph.add_control(targets[name], graph.sink)
-        else:
-            raise unknown_name("outputs", name, "value", values)
-    graph.set_outputs(chosen, [ports.get(value.name, Port(value.name)) for value in chosen])
-    needed, stack = {graph.sink}, [graph.sink, *(value.node for value in graph.inputs)]
-    while stack:
-        needed.add(node := stack.pop())
-        stack += [source for source in graph.predecessors(node) if source not in needed]
-    for node in nodes:
-        if node not in needed:
-            graph.remove(node)
-
-
-def specialize_inputs(graph: Graph, options: Options, dialect: Dialect) -> dict[str, int]:
-    """Apply the shapes and values that the options give. Returns the dims that this pins."""
+def specialize_inputs(
+    graph: Graph,
+    *,
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    input_values: Mapping[str, Any] | None = None,
+    trust_dim_names: bool = True,
+    freeze_initializers: bool = False,
+) -> dict[str, int]:
+    """Change `graph` in place. Returns the dims that this pins."""
+    dialect = dialect_of(graph.header)
     inputs = {value.name: value for value in graph.inputs}
-    pinned = _checked_dims(graph, options.dims or {})
+    pinned = _checked_dims(graph, dims or {})
 
     def named(option: str, name: str) -> Value:
         if dialect.value_name(name) not in inputs:
             raise unknown_name(option, name, "input", inputs)
         return inputs[dialect.value_name(name)]
 
-    learned = pinned if options.trust_dim_names else None
-    for name, shape in (options.input_shapes or {}).items():
+    learned = pinned if trust_dim_names else None
+    for name, shape in (input_shapes or {}).items():
         _narrow(named("input_shapes", name), shape, learned)
     frozen: dict[Value, Constant] = {}
-    for name, given in (options.input_values or {}).items():
+    for name, given in (input_values or {}).items():
         value = named("input_values", name)
         array = conformed(name, given, _declared(value))
         if not isinstance(array, np.ndarray):
             raise FolderError(f"input_values: {name!r} is {_declared(value)}, not a tensor")
         _narrow(value, array.shape, learned)
         frozen[value], value.node.proto = InMemory(array.copy()), None
-    for value in graph.inputs if options.freeze_initializers else ():
+    for value in graph.inputs if freeze_initializers else ():
         if default := value.node.attrs.get("default"):
             frozen.setdefault(value, default)
         elif value.node.inputs and value not in frozen:
@@ -136,24 +110,3 @@ def _narrow(value: Value, shape: Sequence[Any], pinned: dict[str, int] | None) -
             if pinned.setdefault(before, int(dim)) != dim:
                 raise FolderError(f"the dim {before!r} is given as {pinned[before]} and as {dim}")
     _declare(value, tuple(new))
-
-
-def refine_outputs(graph: Graph, pinned: Mapping[str, int], *, all_of_them: bool) -> None:
-    """Give new outputs a type, and with `all_of_them` write known sizes into the others."""
-    for at, (port, value) in enumerate(zip(graph.ports, graph.outputs)):
-        if port.type is None or (all_of_them and port.type.kind == "tensor"):
-            graph.ports[at] = port._replace(type=_refined(port.type, value.fact, pinned))
-
-
-def _refined(declared: Type | None, fact: Fact, pinned: Mapping[str, int]) -> Type:
-    declared = declared or Type(fact.dtype, None, fact.kind)
-    old = declared.shape
-    if fact.shape is None:
-        shape = old and tuple(pinned.get(d, d) if isinstance(d, str) else d for d in old)
-        return declared._replace(shape=shape)
-    old = old if old is not None and len(old) == len(fact.shape) else (None,) * len(fact.shape)
-    shape = tuple(
-        dim if isinstance(dim, int) else dims.name_of(dim) or before
-        for before, dim in zip(old, fact.shape)
-    )
-    return declared._replace(shape=shape)
