@@ -8,12 +8,15 @@ from folder.evaluation.inference import Inference
 from folder.evaluation.rules import Operands
 from folder.folding.computing import WorkLimit
 from folder.folding.editor import Editor, has_no_effects
+from folder.folding.refutation import only_viable_branch
 from folder.folding.report import Stay
 from folder.folding.run import Event
 from folder.ir.facts import UNKNOWN, Fact, with_symbols
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, CONSTANT, Node, Value
+from folder.ops import roles
 from folder.ops.op import Op
+from folder.ops.registry import lookup
 
 FoldGraph: TypeAlias = Callable[[Graph, Mapping[Node, int]], None]
 
@@ -48,6 +51,16 @@ class Bodies:
             results = {name: [v.fact for v in body.outputs] for name, body in node.bodies.items()}
             self._done[node] = (list(node.inputs), facts_of(node)), results
         return dict(self._done[node][1])
+
+    def rule_out_branches(self) -> bool:
+        """Inline the branches that every accepted run takes. Returns whether there were any."""
+        edits, why = self.run.edits, "its other branch would make a later node fail"
+        for node, (_, branches) in list(self._done.items()):
+            op = lookup(node, self.graph.header) if node in self.graph and node.bodies else None
+            if op and isinstance(op.role, roles.Choice) and not self.editor.is_kept(node):
+                if name := only_viable_branch(self.graph, self.run.symbols, node, branches):
+                    self.inline(node, node.bodies[name], why)
+        return self.run.edits > edits
 
     def _weight_bytes(self, value: Value) -> int:
         """What is freed if `value` is a weight and its one reader lets go of it."""

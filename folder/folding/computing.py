@@ -98,6 +98,10 @@ class Computer:
             self.charge(work)
         return self._computed(op, node, header, inputs, results)
 
+    def read(self, constant: Constant) -> Array:
+        self.charge(constant.nbytes + (constant.work if isinstance(constant, Deferred) else 0))
+        return constant.read()
+
     def derive(self, op: Op, operands: Sequence[Constant], like: Constant) -> Constant:
         """For rewrites: the result of an op that cannot fail, with the type of `like`."""
         facts = list(map(of_constant, operands))

@@ -9,6 +9,7 @@ from folder.folding.bodies import Bodies
 from folder.folding.computing import WorkLimit
 from folder.folding.editor import Editor
 from folder.folding.merging import Merger
+from folder.folding.refutation import rule_out_empty_inputs
 from folder.folding.report import Stay
 from folder.folding.rewrites import Rewriter
 from folder.folding.run import Run
@@ -31,19 +32,22 @@ class Visitor:
         self.editor = Editor(run, graph, credits or {})
         self.merger = Merger(self.editor)
         self.spender = Spender(self.editor)
-        self.rewriter = Rewriter(self.editor, self.merger)
+        self.rewriter = Rewriter(self.editor)
         self.bodies = Bodies(self.editor, lambda body, credits: Visitor(run, body, credits).fold())
 
     def fold(self) -> None:
         graph, progress = self.graph, self.run.controls.progress
         self.editor.release([node for node in graph.nodes() if not graph.fan_out(node)])
+        if graph is self.run.graph and not self.editor.dependencies:
+            rule_out_empty_inputs(graph, self.run.symbols)
         while True:
             for node in self.editor.worklist.drain():
                 if node in graph and node is not graph.sink:
                     self.visit(node)
                     if progress:
                         progress()
-            if not self.spender.spend():
+            steps = (self.bodies.rule_out_branches, self.spender.spend, self.rewriter.rewrite_late)
+            if not any(step() for step in steps):
                 return
 
     def visit(self, node: Node) -> None:

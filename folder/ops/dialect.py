@@ -90,8 +90,16 @@ class Dialect(ABC):
     def transpose(self, x: Value, order: Sequence[int]) -> Recipe | None: ...
 
     @abstractmethod
-    def reshape(self, x: Value, shape: Sequence[Dim]) -> Recipe | None:
-        """A Reshape with a constant target that gives `shape` at every size."""
+    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Recipe | None:
+        """A view with constant operands that gives `shape` at every size. No `filled` dim is 0."""
+
+    def refuses_rest_beside_zero(self, reshape: Node) -> bool:
+        """Whether this node fails if its target has a -1 and another dim comes out as 0."""
+        return False
+
+    def broadcasts(self, node: Node) -> bool:
+        """Whether `node` is elementwise, and broadcasts all of its operands against each other."""
+        return False
 
     def reshape_like(self, node: Node, x: Value) -> Recipe | None:
         """The Reshape `node` with its own target, applied to `x`, which has as many elements."""

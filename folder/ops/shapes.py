@@ -177,23 +177,33 @@ def _rest(shape: Shape, given: list[Dim], zero_is_invalid: bool) -> Dim | None:
 
 
 def constant_target(
-    shape: Shape | None, wanted: Sequence[Dim], *, zero_copies: bool
+    shape: Shape | None, wanted: Sequence[Dim], *, zero_copies: bool, filled: Sequence[Dim] = ()
 ) -> list[int] | None:
-    """A Reshape target that turns `shape` into `wanted` at every size, if there is one."""
+    """A Reshape target that turns `shape` into `wanted` at every size, if there is one.
+
+    The `filled` dims are known not to be 0.
+    """
     target = []
     for axis, dim in enumerate(wanted):
-        if zero_copies and shape and shape[axis : axis + 1] == (dim,) and not isinstance(dim, int):
-            target.append(0)
-        elif isinstance(dim, int) and (
-            dim or not zero_copies or (shape and shape[axis:][:1] == (0,))
-        ):
+        copies = zero_copies and shape is not None and shape[axis : axis + 1] == (dim,)
+        if isinstance(dim, int) and (dim or not zero_copies):
             target.append(dim)
         else:
-            target.append(-1)
-    others = [dim for dim, written in zip(wanted, target) if written != -1]
+            target.append(0 if copies else -1)
+    others = [dim for dim, written in zip(wanted, target) if written != -1 and dim not in filled]
     if -1 in target and (target.count(-1) > 1 or not all(map(dims.is_positive, others))):
         return None
     return target
+
+
+def inserted_ones(short: Sequence[Dim], long: Sequence[Dim]) -> list[int] | None:
+    """The axes of `long` without which it is `short`, if they all have size 1."""
+    axes: list[int] = []
+    for axis, dim in enumerate(long):
+        if tuple(short[axis - len(axes) :][:1]) != (dim,):
+            axes.append(axis)
+    fits = len(long) - len(axes) == len(short) and all(long[axis] == 1 for axis in axes)
+    return axes if fits else None
 
 
 def squeezed(shape: Shape | None, axes: Sequence[int] | None) -> Partial | None:

@@ -1,18 +1,22 @@
 """The mechanism: a rule looks at a node and proposes a change, and the rewriter applies policy."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
+from folder.folding.computing import WorkLimit
 from folder.folding.editor import Editor
-from folder.folding.merging import Merger
 from folder.folding.report import Stay
 from folder.ir.constants import Constant
 from folder.ir.facts import Fact
 from folder.ir.nodes import Node, Value
 from folder.ops.dialect import Ingredient, Pick, Recipe
-from folder.ops.op import Op
+from folder.ops.op import Invalid, Op, Unsupported
 from folder.ops.registry import lookup
+
+_T = TypeVar("_T")
+_COUNTED = 16
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,9 @@ class Change:
 class Site:
     """What a rule may ask about the graph around a node."""
 
-    def __init__(self, editor: Editor, merger: Merger) -> None:
-        self.editor, self.merger = editor, merger
+    def __init__(self, editor: Editor) -> None:
+        self.editor = editor
+        self.indexes: dict[object, Any] = {}
         self.graph, self.run, self.dialect = editor.graph, editor.run, editor.run.dialect
 
     def op(self, node: Node) -> Op | None:
@@ -59,14 +64,48 @@ class Site:
         """Whether the producer of `value` has one reader, and would go with it."""
         return self.editor.is_private(value)
 
+    def is_free(self, node: Node) -> bool:
+        """Whether a reader may skip `node` without losing a control dependency."""
+        return self.editor.dependencies is None or not self.graph.controls(node)
+
+    def owns(self, node: Node, weight: Value) -> bool:
+        """Whether nothing but `node` needs this weight, here or in an outer graph."""
+        is_local = weight.node.is_constant or bool(self.editor.credits.get(weight.node))
+        return is_local and self.is_private(weight) and node.inputs.count(weight) == 1
+
+    def dies_with(self, node: Node, value: Value) -> bool:
+        return value in node.inputs and self.is_private(value)
+
+    def freed_by(self, node: Node, recipe: Recipe) -> int:
+        """How many ops would go if `node` became `recipe`, counting no further than a few."""
+        needed = {part.node for part in _parts(recipe) if isinstance(part, Value)}
+        stack, lost, freed = [node], Counter[Node](), 0
+        while stack and freed < _COUNTED:
+            for source in self.graph.predecessors(stack.pop()):
+                lost[source] += 1
+                unread = lost[source] == self.graph.fan_out(source) and source not in needed
+                if unread and source.is_op and self.editor.is_removable(source):
+                    stack.append(source)
+                    freed += 1
+        return freed
+
+    def index(self, make: Callable[["Site"], _T]) -> _T:
+        """A table over the graph, made once for each round of late rules."""
+        if make not in self.indexes:
+            self.indexes[make] = make(self)
+        found: _T = self.indexes[make]
+        return found
+
 
 Rule: TypeAlias = Callable[[Site, Node, Op], Change | Stay | None]
-_RULES: list[tuple[Callable[[Op], bool], Rule]] = []
+_RULES: list[tuple[Callable[[Op], bool], bool, Rule]] = []
 
 
-def rule(applies: Callable[[Op], bool]) -> Callable[[Rule], Rule]:
+def rule(applies: Callable[[Op], bool], *, late: bool = False) -> Callable[[Rule], Rule]:
+    """A `late` rule waits until nothing else is left to do, so it sees all of a node's readers."""
+
     def register(function: Rule) -> Rule:
-        _RULES.append((applies, function))
+        _RULES.append((applies, late, function))
         return function
 
     return register
@@ -76,16 +115,44 @@ def with_role(kind: type) -> Callable[[Op], bool]:
     return lambda op: isinstance(op.role, kind)
 
 
+def named(domain: str, *names: str) -> Callable[[Op], bool]:
+    return lambda op: op.domain == domain and op.name in names
+
+
 class Rewriter:
-    def __init__(self, editor: Editor, merger: Merger) -> None:
-        self.editor, self.run, self.site = editor, editor.run, Site(editor, merger)
-        self._rules: dict[Op, list[Rule]] = {}
+    def __init__(self, editor: Editor) -> None:
+        self.editor, self.run, self.site = editor, editor.run, Site(editor)
+        self._rules: dict[tuple[Op, bool], list[Rule]] = {}
+        self._postponed: dict[Node, Op] = {}
 
     def rewrite(self, node: Node, op: Op) -> None:
-        if (rules := self._rules.get(op)) is None:
-            rules = self._rules[op] = [each for applies, each in _RULES if applies(op)]
+        if self._rules_for(op, late=True):
+            self._postponed[node] = op
+        self._try(node, op, self._rules_for(op, late=False))
+
+    def rewrite_late(self) -> bool:
+        """Returns whether anything changed."""
+        self.site.indexes.clear()
+        edits, graph = self.run.edits, self.editor.graph
+        self._postponed = {n: op for n, op in self._postponed.items() if n in graph and n.is_op}
+        for node in sorted(self._postponed, key=lambda each: each.rank):
+            if node in graph and self.site.op(node) is (op := self._postponed[node]):
+                self._try(node, op, self._rules_for(op, late=True))
+        return self.run.edits > edits
+
+    def _rules_for(self, op: Op, *, late: bool) -> list[Rule]:
+        if (op, late) not in self._rules:
+            self._rules[op, late] = [
+                r for applies, when, r in _RULES if when == late and applies(op)
+            ]
+        return self._rules[op, late]
+
+    def _try(self, node: Node, op: Op, rules: list[Rule]) -> None:
         for each in rules:
-            proposal = each(self.site, node, op)
+            try:
+                proposal = each(self.site, node, op)
+            except (Invalid, Unsupported, WorkLimit):  # A neighbour is malformed, or too dear.
+                continue
             if isinstance(proposal, Stay):
                 self.run.stays[node] = proposal
             elif proposal and self.run.may_edit and self._apply(node, proposal):

@@ -1,6 +1,7 @@
 """How new ONNX nodes are spelled in a model's opset."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from onnx.defs import SchemaError, get_all_schemas, get_schema
@@ -9,7 +10,7 @@ from folder.ir import dims
 from folder.ir.constants import Constant, InMemory
 from folder.ir.dims import Dim
 from folder.ir.facts import Type
-from folder.ir.nodes import Node, Port, Value
+from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
 from folder.ops.onnx import long_tail, messages
@@ -17,11 +18,30 @@ from folder.ops.op import Op
 from folder.ops.registry import DIALECTS
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
+_BROADCASTING = frozenset(
+    {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where"}
+    | {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
+)
 _EXTERNAL_ENTRY_BYTES = 128
 
 
 def integers(values: Sequence[int]) -> Constant:
     return InMemory(np.array(values, np.int64))
+
+
+def with_integers(
+    op_type: str,
+    x: Ingredient,
+    name: str,
+    values: Sequence[int],
+    version: int,
+    attrs: Mapping[str, Any] = NO_ATTRS,
+    outputs: int = 1,
+) -> Recipe:
+    """For the ops whose attribute `name` became an operand in opset 13."""
+    if version >= 13:
+        return Recipe(op_type, [x, integers(values)], dict(attrs), outputs)
+    return Recipe(op_type, [x], {**attrs, name: tuple(values)}, outputs)
 
 
 class Onnx(Dialect):
@@ -73,31 +93,45 @@ class Onnx(Dialect):
     def transpose(self, x: Value, order: Sequence[int]) -> Recipe | None:
         return Recipe("Transpose", [x], {"perm": tuple(order)})
 
-    def reshape(self, x: Value, shape: Sequence[Dim]) -> Recipe | None:
-        if self.version < 5:
-            return None
-        target = shapes.constant_target(x.fact.shape, shape, zero_copies=True)
-        if target is not None:
+    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Recipe | None:
+        old = x.fact.shape
+        target = shapes.constant_target(old, shape, zero_copies=True, filled=filled)
+        if target is not None and self.version >= 5:
             return Recipe("Reshape", [x, integers(target)])
-        target = shapes.constant_target(x.fact.shape, shape, zero_copies=False)
+        if old is not None and (axes := shapes.inserted_ones(old, shape)):
+            return with_integers("Unsqueeze", x, "axes", axes, self.version)
+        if old is not None and (axes := shapes.inserted_ones(shape, old)):
+            return with_integers("Squeeze", x, "axes", axes, self.version)
+        target = shapes.constant_target(old, shape, zero_copies=False, filled=filled)
         if target is not None and self.version >= 14:
             return Recipe("Reshape", [x, integers(target)], {"allowzero": 1})
         return None
 
+    def refuses_rest_beside_zero(self, reshape: Node) -> bool:
+        return not reshape.attrs.get("allowzero")
+
+    def broadcasts(self, node: Node) -> bool:
+        return node.op_type in _BROADCASTING and self.version >= 8
+
     def reshape_like(self, node: Node, x: Value) -> Recipe | None:
-        target, wanted = node.inputs[1], node.outputs[0].fact.shape
-        if target is None or x.fact.shape is None:
+        if len(node.inputs) != 2 or (target := node.inputs[1]) is None:
             return None
         elements = shapes.vector(target.fact)
-        if elements is None or None in elements:
+        if elements is None:
             return None
-        copies = not node.attrs.get("allowzero")
-        if -1 not in elements or all(e == -1 or dims.is_positive(e or 0) for e in elements):
-            # A 0 would now copy a dim of `x`, so it must be impossible or make no difference.
-            if not copies or _zeros_agree(elements, x.fact.shape, node.inputs[0]):
-                return Recipe("Reshape", [x, target], node.attrs)
-            if elements == wanted and self.version >= 14:
-                return Recipe("Reshape", [x, target], {"allowzero": 1})
+        sure = [e is not None and (e == -1 or dims.is_positive(e)) for e in elements]
+        if all(sure):
+            return Recipe("Reshape", [x, target], node.attrs)
+        if node.attrs.get("allowzero"):  # Runtimes work a -1 beside a 0 out from the old dims.
+            natural = all(e is not None and dims.at_most(0, e) for e in elements)
+            return Recipe("Reshape", [x, target], node.attrs) if natural else None
+        # A 0 would now copy a dim of `x`, which must make no difference.
+        old, new = (node.inputs[0] or x).fact.shape or (), x.fact.shape or ()
+        same = [a == b for a, b in zip(old, new)] + [False] * len(sure)
+        if all(is_sure or is_same for is_sure, is_same in zip(sure, same)):
+            return Recipe("Reshape", [x, target], node.attrs)
+        if elements == node.outputs[0].fact.shape and self.version >= 14:
+            return Recipe("Reshape", [x, target], {"allowzero": 1})
         return None
 
     def dims_of(self, x: Value, axes: range, like: Value) -> Recipe | None:
@@ -113,16 +147,6 @@ class Onnx(Dialect):
 
     def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
         return Recipe("Concat", vectors, {"axis": 0})
-
-
-def _zeros_agree(target: shapes.Partial, shape: Sequence[Dim], old: Value | None) -> bool:
-    before = (old and old.fact.shape) or ()
-    return all(
-        element == -1
-        or dims.is_positive(element or 0)
-        or (axis < min(len(shape), len(before)) and shape[axis] == before[axis])
-        for axis, element in enumerate(target)
-    )
 
 
 DIALECTS["onnx"] = Onnx

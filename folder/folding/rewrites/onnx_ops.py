@@ -1,0 +1,59 @@
+"""Rules for ONNX ops that stand for plainer ones."""
+
+from folder.folding.rewrites.engine import Change, Site, named, rule
+from folder.ir.facts import Items
+from folder.ir.nodes import Node
+from folder.ops import shapes
+from folder.ops.dialect import Ingredient, Pick, Recipe
+from folder.ops.onnx.dialect import with_integers
+from folder.ops.onnx.messages import CODES
+from folder.ops.onnx.sequences import chunk_sizes
+from folder.ops.op import Op
+
+
+@rule(named("", "CastLike"))
+def cast_to_a_known_type(site: Site, node: Node, _: Op) -> Change | None:
+    """The second operand gives only its type. One CastLike fewer."""
+    dtype = node.outputs[0].fact.dtype
+    if dtype is None or node.outputs[0].fact.known:
+        return None
+    recipe = Recipe("Cast", node.inputs[:1], {**node.attrs, "to": CODES[dtype]})
+    return Change("the type to cast to is known", {node: recipe})
+
+
+@rule(named("", "SplitToSequence"), late=True)
+def split_at_once(site: Site, node: Node, _: Op) -> Change | None:
+    """Spell the items out, so that reads at constant positions find them. One such op fewer."""
+    x, sequence = node.inputs[0], node.outputs[0].fact.content
+    readers = list(site.graph.successors(node))
+    if x is None or x.fact.shape is None or not isinstance(sequence, Items):
+        return None
+    for reader in readers:
+        if reader.op_type != "SequenceAt" or not site.op(reader):
+            return None
+        if not isinstance(shapes.scalar(site.fact(reader.inputs[1] or x)), int):
+            return None
+    axis, split = node.attrs.get("axis", 0), [*node.inputs, None][1]
+    sizes = chunk_sizes(x.fact.shape[axis], split and split.fact)
+    if not sizes:
+        return None
+    version = site.dialect.version
+    parts = with_integers("Split", x, "split", sizes, version, {"axis": axis}, len(sizes))
+    items: list[Ingredient] = [Pick(parts, at) for at in range(len(sizes))]
+    if sequence.facts[0].rank != x.fact.rank:
+        items = [with_integers("Squeeze", item, "axes", [axis], version) for item in items]
+    return Change("it is read at constant positions", {node: Recipe("SequenceConstruct", items)})
+
+
+@rule(named("", "ConcatFromSequence"))
+def concat_at_once(site: Site, node: Node, _: Op) -> Change | None:
+    """Join the values that were put into the sequence. One such op fewer."""
+    sequence = node.inputs[0]
+    if sequence is None or node.attrs.get("new_axis") or node.outputs[0].fact.known:
+        return None
+    facts = sequence.fact.content.facts if isinstance(sequence.fact.content, Items) else ()
+    parts = [fact.source.current() for fact in facts if fact.source]
+    if not parts or len(parts) < len(facts) or any(part.node not in site.graph for part in parts):
+        return None
+    recipe = Recipe("Concat", parts, {"axis": node.attrs["axis"]})
+    return Change("the items of its sequence are known", {node: recipe})
