@@ -106,7 +106,8 @@ def _narrow(value: Value, shape: Sequence[Any], pinned: dict[str, int] | None) -
         if not (is_size or isinstance(dim, str)) or (isinstance(before, int) and before != dim):
             raise misfit
         new.append(int(dim) if is_size else dim)
-        if is_size and isinstance(before, str) and pinned is not None:
-            if pinned.setdefault(before, int(dim)) != dim:
-                raise FolderError(f"the dim {before!r} is given as {pinned[before]} and as {dim}")
+        if not is_size or not isinstance(before, str) or pinned is None:
+            continue
+        if pinned.setdefault(before, int(dim)) != dim:
+            raise FolderError(f"the dim {before!r} is given as {pinned[before]} and as {dim}")
     _declare(value, tuple(new))

@@ -70,6 +70,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             computed_bytes=run.computer.tally(constants),
             assumptions=(*_assumed_of_dims(graph, options), *run.assumptions),
             decisions=(*_edits(run), *stays),
+            _graphs=(original, graph),
         )
         return Folded(graph, report)
 
@@ -111,16 +112,28 @@ def _stays(graph: Graph, run: Run, captured: list[Stay | None]) -> Iterator[Deci
     blame: dict[Node, Stay | None] = {}
     for node in graph.nodes():
         if not node.is_op:
-            blame[node] = _source_blame(node, graph, run, captured)
+            stay = _source_blame(node, graph, run, captured)
+            blame[node] = stay and stay._replace(cause=stay.cause or node.outputs[0].name)
             continue
         inherited = [blame.get(value.node) if value else None for value in node.inputs]
         own = run.stays.get(node)
         stay = own or next(filter(None, inherited), _CANNOT_BE_STORED)
         if own and not (own.reason == "interface" or any(inherited)):
-            blame[node] = own._replace(detail=f"it depends on {node.label!r}: {own.detail}")
+            blame[node] = own._replace(
+                detail=f"it depends on {node.label!r}: {own.detail}", cause=node.label
+            )
         else:
             blame[node] = next(filter(None, inherited), stay)
-        yield Decision(node.label, node.op_type, "stayed", stay[1], None, None, stay[0], stay[2])
+        yield Decision(
+            node.label,
+            node.op_type,
+            "stayed",
+            stay.detail,
+            None,
+            stay.cause,
+            stay.reason,
+            stay.flag,
+        )
         for body in node.bodies.values():
             yield from _stays(body, run, inherited[len(node.operands) :])
 

@@ -133,7 +133,7 @@ class Editor:
         return False
 
     def hand_over(self, node: Node, pairs: Mapping[Value, Value]) -> None:
-        """`forward` without asking. Outputs of the graph keep their names, by an Identity if need be."""
+        """`forward` without asking. An Identity keeps an output's name where it must."""
         if nameless := self._nameless(node, pairs):
             self.replace(node, pairs, spare=self.graph.sink)
             identity = self.run.dialect.identity
@@ -161,7 +161,7 @@ class Editor:
         return [old for old in exported if old in pairs and takers.get(pairs[old]) is not old]
 
     def replace(self, node: Node, pairs: Mapping[Value, Value], spare: Node | None = None) -> None:
-        """Move the readers, but for `spare`. A new value takes the name of an output of the graph."""
+        """Move the readers, but for `spare`. A new value takes over an output's name."""
         graph = self.graph
         exported = [] if spare else graph.read_by(node, graph.sink)
         longer = {old: len(new.name) - len(old.name) for old, new in pairs.items()}

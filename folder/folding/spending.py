@@ -13,7 +13,7 @@ from folder.ir.nodes import Node, Value
 _TINY_BYTES = 64
 """A constant this small takes about as much room as the node that made it."""
 _SHARED_BYTES = 256
-"""Regions that read one weight of this size are priced together, since only together they free it."""
+"""Regions that share a weight of this size are priced together: only together they free it."""
 _LOOKBACK = 64
 
 

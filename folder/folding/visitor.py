@@ -143,9 +143,9 @@ class Visitor:
         attrs, count, arity = attributes(op, node), len(node.outputs), len(node.operands)
         try:
             answer = op.fold and op.fold(UNKNOWN, *self._facts(node)[:arity], **attrs)
-            if isinstance(answer, Inline) and not kept:
-                if self.bodies.inline(node, node.bodies[answer.body], "its condition is known"):
-                    return None
+            taken = node.bodies[answer.body] if isinstance(answer, Inline) and not kept else None
+            if taken and self.bodies.inline(node, taken, "its condition is known"):
+                return None
             results = self.bodies.fold(node, op, self._facts)
         except Exception as error:
             return Analysis([UNKNOWN] * count, problem=failure(error))

@@ -155,11 +155,7 @@ def _scaled_weight(
     factors = layer.weights.spread(scale).astype(
         np.float32 if constant.dtype in HALVES else constant.dtype
     )
-    if (
-        not scale.all()
-        or not _fits(scale, factors.dtype)
-        or not _stays_in_range(site, constant, factors)
-    ):
+    if not _fits(scale, factors.dtype) or not _stays_in_range(site, constant, factors):
         return _OUT_OF_RANGE
     return site.run.computer.derive(_SCALE, [constant, InMemory(factors)], like=constant)
 
@@ -178,5 +174,5 @@ def _stays_in_range(site: Site, weight: Constant, factors: Array) -> bool:
     others = tuple(axis for axis, size in enumerate(shape) if size == 1)
     before = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
     after = before.astype(np.float64) * np.abs(factors).astype(np.float64)
-    sinks = (after < float(limits.tiny)) & (after < before)
+    sinks = (after < float(limits.tiny)) & (after < before) & (factors != 0)
     return bool((after <= float(limits.max)).all()) and not sinks.any()
