@@ -1,0 +1,111 @@
+"""Matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from folder.ir import dims
+from folder.ir.constants import Array
+from folder.ir.facts import Fact, tensor
+from folder.ops import roles, shapes
+from folder.ops.families import in_float32
+from folder.ops.onnx.domain import ONNX
+from folder.ops.onnx.operands import agreed, dims_of, from_zero_point, wrapped_int32
+from folder.ops.op import Invalid, Unsupported
+from folder.ops.windows import PRODUCTS_PER_NANOSECOND, cells
+from folder_kernels import Kernels
+from folder_kernels.dtypes import FLOATS, is_float, widened
+
+
+def _work(result: Fact, a: Fact, *_: Any, transA: int = 0, **__: Any) -> int:
+    products = cells(result) * (a.static_shape or (1,))[0 if transA else -1]
+    has_blas = is_float(a.dtype) or (a.dtype is not None and a.dtype.itemsize == 1)
+    return products // PRODUCTS_PER_NANOSECOND if has_blas else 2 * products
+
+
+def _matmul_type(a: Fact, b: Fact) -> Fact:
+    return tensor(shapes.common_dtype((a, b)), shapes.matrix_product(a.shape, b.shape))
+
+
+def _matmul_weights(a: Fact, b: Fact) -> roles.Weights | None:
+    if b.constant and len(b.constant.shape) >= 2:
+        return roles.Weights(1, -1, b.constant.shape[-1], lambda factors: factors)
+    if a.constant and len(a.constant.shape) >= 2 and b.rank:
+        axis = -1 if b.rank == 1 else -2
+        return roles.Weights(0, axis, a.constant.shape[-2], lambda factors: factors[:, None])
+    return None
+
+
+@ONNX.op(
+    "MatMul",
+    _matmul_type,
+    role=roles.Linear(_matmul_weights),
+    work=_work,
+    total=lambda a, b: a.dtype in FLOATS,
+)
+def matmul(k: Kernels, a: Array, b: Array) -> Array:
+    return k.matmul(a, b)
+
+
+def _gemm_type(
+    a: Fact, b: Fact, c: Fact | None = None, *, transA: int = 0, transB: int = 0, **_: Any
+) -> Fact:
+    rows, inner = dims_of(a, 2, "A")[:: -1 if transA else 1]
+    depth, columns = dims_of(b, 2, "B")[:: -1 if transB else 1]
+    agreed(inner, depth)
+    for size, added in zip((columns, rows), reversed((c and c.shape) or ())):
+        if dims.equal(added, 1) is False and size is not None and dims.equal(added, size) is False:
+            raise Unsupported(f"C is {c}, which does not broadcast to the product")
+    if c and (c.rank or 0) > 2:
+        raise Invalid(f"C has rank {c.rank}")
+    return tensor(shapes.common_dtype((a, b, c)), (rows, columns))
+
+
+def _gemm_weights(
+    a: Fact, b: Fact, c: Fact | None = None, *, transB: int = 0, beta: float = 1.0, **_: Any
+) -> roles.Weights | None:
+    if b.constant is None or len(b.constant.shape) != 2:
+        return None
+    channels = b.constant.shape[0 if transB else 1]
+    if c and (beta != 1 or c.shape != (channels,)):
+        return None
+    spread = (lambda factors: factors[:, None]) if transB else (lambda factors: factors)
+    return roles.Weights(1, -1, channels, spread, 2 if beta == 1 else None)
+
+
+@ONNX.op("Gemm", _gemm_type, role=roles.Linear(_gemm_weights), work=_work, since=7)
+@in_float32
+def gemm(
+    k: Kernels,
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    if a.ndim != 2 or b.ndim != 2:
+        raise Invalid("A and B must be matrices")
+    if not is_float(a.dtype) and (alpha != 1 or (c is not None and beta != 1)):
+        raise Unsupported("runtimes differ on how alpha and beta scale integers")
+    y = k.matmul(a.T if transA else a, b.T if transB else b)
+    if alpha != 1:
+        y = k.binary("multiply", y, np.array(alpha, y.dtype))
+    if c is None:
+        return y
+    if beta == 0 and not np.isfinite(widened(c)).all():
+        raise Unsupported("runtimes differ on whether a beta of 0 hides NaN and infinity in C")
+    return k.binary("add", y, k.fill(y.shape, c if beta == 1 else c * y.dtype.type(beta)))
+
+
+def _integer_type(a: Fact, b: Fact, *_: Any) -> Fact:
+    return tensor(shapes.INT32, shapes.matrix_product(a.shape, b.shape))
+
+
+@ONNX.op("MatMulInteger", _integer_type, work=_work, since=10)
+def matmul_integer(k: Kernels, a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
+    if any(x.ndim < 2 and z is not None and z.size > 1 for x, z in ((a, a_zero), (b, b_zero))):
+        raise Unsupported("a vector has more than one zero point")
+    return wrapped_int32(k.matmul(from_zero_point(a, a_zero, -2), from_zero_point(b, b_zero, -1)))

@@ -1,0 +1,41 @@
+"""The attributes that convolutions and pools share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from folder.ops.op import Unsupported
+from folder.ops.windows import Window
+
+SAME = ("SAME_UPPER", "SAME_LOWER")
+Ints = tuple[int, ...]
+
+
+def windows_of(
+    kernel: Sequence[int],
+    *,
+    auto_pad: str = "NOTSET",
+    strides: Ints = (),
+    dilations: Ints = (),
+    pads: Ints = (),
+    **_: Any,
+) -> list[Window]:
+    """With no padding yet under SAME, where it depends on the input's size."""
+    rank = len(kernel)
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    pads = pads or (0,) * (2 * rank)
+    if not rank or (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
+        raise Unsupported(f"the strides, dilations and pads are not those of {rank} axes")
+    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        raise Unsupported("a kernel size, stride or dilation is below 1, or a pad is negative")
+    if auto_pad not in ("", "NOTSET") and (any(pads) or auto_pad not in (*SAME, "VALID")):
+        raise Unsupported(f"auto_pad is {auto_pad!r}, and pads are {list(pads)}")
+    return list(map(Window, kernel, strides, dilations, pads[:rank], pads[rank:]))
+
+
+def settled(windows: list[Window], sizes: Sequence[int], auto_pad: str) -> list[Window]:
+    """With the padding for an input of these spatial sizes."""
+    if auto_pad not in SAME:
+        return windows
+    if any(window.same_padding(size) < -1 for window, size in zip(windows, sizes)):
+        raise Unsupported("runtimes differ on SAME padding that is negative")
+    return [w.same(size, odd_first=auto_pad == "SAME_LOWER") for w, size in zip(windows, sizes)]
