@@ -59,8 +59,8 @@ def specialize_inputs(
         value.fact, value.declared = of_constant(constant), None
     graph.inputs = [v for v in graph.inputs if not (v.node.is_op or v.node.is_constant)]
     for value in graph.inputs if pinned else ():
-        if shape := _declared(value).shape:
-            _declare(value, tuple(pinned.get(d, d) if isinstance(d, str) else d for d in shape))
+        if old := _declared(value).shape:
+            _declare(value, tuple(pinned.get(d, d) if isinstance(d, str) else d for d in old))
     return pinned
 
 

@@ -24,7 +24,7 @@ class Analysis(NamedTuple):
 
 def frozen(value: Any) -> Hashable:
     """Equal only for attribute values that mean the same: 0.0 is neither -0.0 nor 0."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is int or kind is str:
         return value  # type: ignore[no-any-return]
     if kind is tuple:

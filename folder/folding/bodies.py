@@ -57,9 +57,10 @@ class Bodies:
         edits, why = self.run.edits, "its other branch would make a later node fail"
         for node, (_, branches) in list(self._done.items()):
             op = lookup(node, self.graph.header) if node in self.graph and node.bodies else None
-            if op and isinstance(op.role, roles.Choice) and not self.editor.is_kept(node):
-                if name := only_viable_branch(self.graph, self.run.symbols, node, branches):
-                    self.inline(node, node.bodies[name], why)
+            if not op or not isinstance(op.role, roles.Choice) or self.editor.is_kept(node):
+                continue
+            if name := only_viable_branch(self.graph, self.run.symbols, node, branches):
+                self.inline(node, node.bodies[name], why)
         return self.run.edits > edits
 
     def _weight_bytes(self, value: Value) -> int:

@@ -141,7 +141,7 @@ def _stays(graph: Graph, run: Run, captured: list[Stay | None]) -> Iterator[Deci
 def _source_blame(node: Node, graph: Graph, run: Run, captured: list[Stay | None]) -> Stay | None:
     name = node.outputs[0].name
     if node.op_type == CAPTURE:
-        return captured[node.attrs["slot"]]
+        return captured[int(node.attrs["slot"])]
     if node.is_constant:
         if kept := run.kept(node, None, graph):
             return kept._replace(detail=f"it depends on the weight {name!r}: {kept.detail}")

@@ -284,7 +284,7 @@ class Editor:
             self._make(part.recipe, before, made)
             return made[part.recipe].outputs[part.output]
         if part in made:
-            return made[part].outputs[0]  # type: ignore[index]
+            return made[part].outputs[0]
         dialect, stem = self.run.dialect, before.outputs[0].name.replace(":", "_")
         if isinstance(part, Constant):
             node = constant_node(name or self.run.names.fresh(f"{stem}_c"), part)

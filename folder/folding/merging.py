@@ -1,7 +1,7 @@
 """Finding values that are equal: by their node, by their bytes, or by their symbolic content."""
 
 import hashlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
@@ -112,6 +112,7 @@ class Merger:
 
 def _fingerprints(constant: Constant, skip: int = 0) -> Iterator[Hashable]:
     """Ever dearer summaries. The last is equal only for equal bytes."""
+    steps: list[Callable[[], Hashable]]
     if constant.dtype.hasobject or constant.nbytes <= SMALL_BYTES:
         steps = [lambda: frozen(constant.read())]
     elif isinstance(constant, Deferred) and constant.work > _COMPARED_DEFERRED_WORK:

@@ -68,7 +68,7 @@ class Expr:
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self.weight: int = sum(atom.weight for monomial in terms for atom in monomial)
-        spans = [reduce(_times, (a.bounds for a in m), (c, c)) for m, c in terms.items()]
+        spans = [reduce(_times, [(c, c), *(a.bounds for a in m)]) for m, c in terms.items()]
         self.bounds = _tame(sum(low for low, _ in spans), sum(high for _, high in spans))
 
     @property

@@ -255,7 +255,8 @@ class Graph:
         nodes, wiring = state.pop("nodes"), state.pop("wiring")
         self.__dict__.update(state, _digraph=nx.DiGraph())
         self._digraph.add_nodes_from(nodes)
-        for node, (node.inputs, controls) in zip(nodes, wiring):
+        for node, (inputs, controls) in zip(nodes, wiring):
+            node.inputs = inputs
             self._link(node)
             for source in controls:
                 self.add_control(source, node)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, final
 
 from folder.ir.facts import UNKNOWN, Fact, Type, of_constant
 
@@ -43,6 +43,7 @@ class Function(Protocol):
     def instantiate(self, call: Node) -> Graph: ...
 
 
+@final
 class Value:
     """One output of a node. An omitted optional output has an empty name."""
 
@@ -68,6 +69,7 @@ class Value:
         return f"<{self.name}: {self.fact}>"
 
 
+@final
 class Node:
     """One use of an op. Change its inputs only through its Graph."""
 

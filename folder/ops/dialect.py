@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, final
 
 from folder.ir.constants import Constant
 from folder.ir.dims import Dim
@@ -15,6 +15,7 @@ from folder.ir.nodes import Node, Port, Value
 from folder.ops.op import Op
 
 
+@final
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """A node that does not exist yet. Used twice, it is still made once."""

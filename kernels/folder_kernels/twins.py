@@ -73,7 +73,7 @@ def scatter(rows: Array, indices: Array, updates: Array, combine: str | None) ->
 
 def arange(start: Array, step: Array, count: int) -> Array:
     wide = widened(start)
-    return (wide + np.arange(count).astype(wide.dtype) * widened(step)).astype(start.dtype)
+    return np.asarray(wide + np.arange(count).astype(wide.dtype) * widened(step), start.dtype)
 
 
 def neutral(combine: str, dtype: DType) -> Any:

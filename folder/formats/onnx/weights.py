@@ -104,4 +104,4 @@ class FileTensors(Tensors):
 def clear_data(tensor: TensorProto) -> None:
     typed = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data")
     for field in ("raw_data", "external_data", "data_location", *typed):
-        tensor.ClearField(field)  # type: ignore[arg-type]
+        tensor.ClearField(field)

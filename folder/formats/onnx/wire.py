@@ -101,7 +101,7 @@ def _rewritten(
 ) -> list[Piece]:
     """The message with tensors' payloads swapped, and the lengths around them mended."""
     pieces: list[Piece] = []
-    copied, paths, seen = span[0], _PATHS.get(message, {}), set()
+    copied, paths, seen = span[0], _PATHS.get(message, {}), set[int]()
     for number, tag_end, start, stop in fields(data, *span):
         inner: list[Piece] | None = None
         if message == TENSOR and number in _DATA_FIELDS:

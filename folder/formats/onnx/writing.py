@@ -122,7 +122,7 @@ def _free_name(folder: Path, wanted: str) -> str:
 
 
 def _only_serves(path: Path, location: str, graph: Graph) -> bool:
-    """Whether `location` holds the weights of the model at `path`, and `graph` is not from there."""
+    """Whether `location` has the weights of the model at `path`, and `graph` is not from there."""
     if (
         text_format(path)
         or not path.is_file()

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
-from folder.ir.constants import Constant, InMemory, Span
+from folder.ir.constants import Constant, DType, InMemory, Span
 from folder.ir.errors import FolderError
 from folder.ir.facts import UNKNOWN, Fact
 from folder.ir.graph import MAX_NESTING, Graph, Header
@@ -29,7 +29,7 @@ from folder.ops.onnx import messages
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 
-_LITERALS = {
+_LITERALS: dict[str | None, DType] = {
     **dict.fromkeys(("value_float", "value_floats"), np.dtype(np.float32)),
     **dict.fromkeys(("value_int", "value_ints"), np.dtype(np.int64)),
     **dict.fromkeys(("value_string", "value_strings"), np.dtype(object)),
@@ -143,7 +143,8 @@ class Decoder:
         return graph
 
     def _node(self, proto: NodeProto) -> Node:
-        domain, op_type, attrs, bodies = plain_domain(proto.domain), proto.op_type, {}, {}
+        domain, op_type, attrs = plain_domain(proto.domain), proto.op_type, {}
+        bodies: dict[str, Any] = {}
         if op_type == "Constant" and not domain and len(proto.output) == 1:
             return self._literal(proto)
         size = proto.ByteSize()
@@ -160,7 +161,7 @@ class Decoder:
         version = self.opsets.get(domain, 0)
         node = Node(proto.name, domain, op_type, version, [], proto.output[:], attrs, proto, size)
         if bodies:
-            node.bodies = bodies  # type: ignore[assignment]  # Messages, until all names are known.
+            node.bodies = bodies  # Messages, until all names are known.
         if self.functions:
             node.function = self.functions.get((domain, op_type, proto.overload))
         return node

@@ -152,7 +152,7 @@ def _if_all_is_taken(
 def slice_(
     k: Kernels, x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Array:
-    index = [slice(None)] * x.ndim
+    index: list[Any] = [slice(None)] * x.ndim
     for axis, cut in (slices(x.ndim, starts, ends, axes, steps) or {}).items():
         index[axis] = slice(*_as_python(x.shape[axis], *cut))
     return k.copy(x[(*index, ...)])

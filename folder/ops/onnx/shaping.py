@@ -53,7 +53,7 @@ def _reshape_type(x: Fact, shape: Any, *, allowzero: int = 0) -> Fact:
     return tensor(x.dtype, shapes.reshaped(x.shape, target, zero_copies=not allowzero))
 
 
-@ONNX.mover("Reshape", _reshape_type, **_VIEW | {"role": roles.Reshape()})
+@ONNX.mover("Reshape", _reshape_type, role=roles.Reshape(), fold=if_shape_is_kept, total=True)
 def reshape(k: Kernels, x: Array, shape: Any, *, allowzero: int = 0) -> Array:
     result: Any = shapes.reshaped(x.shape, vector(shape) or (), zero_copies=not allowzero)
     if None in result:

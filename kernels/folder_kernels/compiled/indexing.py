@@ -94,7 +94,7 @@ def _pack(codes: Array, y: Array, width: int, start: int, stop: int) -> None:
 @compiled
 def _unpack(packed: Array, y: Array, width: int, start: int, stop: int) -> None:
     for group in range(start, stop):
-        word = 0
+        word = np.int64(0)
         for i, byte in enumerate(packed[group * width : (group + 1) * width]):
             word |= np.int64(byte) << (i * 8)
         line = y[group * 8 : group * 8 + 8]

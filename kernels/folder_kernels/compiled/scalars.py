@@ -60,12 +60,17 @@ def to_float16(x: Any) -> Any:
     return np.uint16(half | ((word >> u32(16)) & u32(0x8000)))
 
 
+_LOADERS: dict[DType, Scalar] = {FLOAT16: from_float16, BFLOAT16: from_bfloat16}
+_STORERS: dict[DType, Scalar] = {FLOAT16: to_float16, BFLOAT16: to_bfloat16}
+_UNCHANGED: Scalar = same
+
+
 def loader(dtype: DType) -> Scalar:
-    return {FLOAT16: from_float16, BFLOAT16: from_bfloat16}.get(dtype, same)
+    return _LOADERS.get(dtype, _UNCHANGED)
 
 
 def storer(dtype: DType) -> Scalar:
-    return {FLOAT16: to_float16, BFLOAT16: to_bfloat16}.get(dtype, same)
+    return _STORERS.get(dtype, _UNCHANGED)
 
 
 @intrinsic

@@ -1,0 +1,68 @@
+"""Constants that go into weights."""
+
+import numpy as np
+import pytest
+
+from text_models import folded, model, noise, ops, stay
+
+NORM = {"g": noise(6), "beta": noise(6) + 1, "mean": noise(6) / 2, "var": np.abs(noise(6)) + 1}
+IMAGES = "(float[N,4,5,5] x) => (float[N,6,?,?] y)"
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        ("Conv(x, w)", (6, 4, 3, 3)),
+        ("Conv<group=2>(x, w, beta)", (6, 2, 1, 1)),
+        ("ConvTranspose(x, w)", (4, 6, 2, 2)),
+        ("ConvTranspose<group=2>(x, w, mean)", (4, 3, 2, 2)),
+    ],
+)
+def test_normalisation_scale_and_shift_go_into_a_convolution(layer, shape):
+    text = f"""{IMAGES} {{ c = {layer}  n = BatchNormalization(c, g, beta, mean, var)
+        m = Mul(k, n)  y = Add(m, k) }}"""
+    result, _ = folded(model(text, w=noise(*shape), k=noise(6, 1, 1), **NORM), (2, 4, 5, 5))
+    assert ops(result).total() == 1 and result.graph.node[0].input[1] == "w_folded"
+
+
+@pytest.mark.parametrize(
+    ("layer", "left"),
+    [
+        ("h = Gemm<transB=1, alpha=2.0>(x, t, b)", {"Gemm": 1}),
+        ("h = Gemm(x, w)", {"Gemm": 1}),
+        ("p = MatMul(x, w)  h = Add(p, b)", {"MatMul": 1, "Add": 1}),
+        ("h = MatMul(x, w)", {"MatMul": 1, "Add": 1}),
+    ],
+)
+def test_scale_and_shift_go_into_a_matrix_product(layer, left):
+    text = f"(float[N,4] x) => (float[N,6] y) {{ {layer}  m = Mul(h, g)  y = Add(m, beta) }}"
+    weights = {"w": noise(4, 6), "t": noise(6, 4), "b": noise(6) * 3, **NORM}
+    assert ops(folded(model(text, **weights), (3, 4), (0, 4))[0]) == left
+
+
+@pytest.mark.parametrize("shape", [(6,), (1, 6, 6), (2, 1, 1, 1), (1, 1, 6, 1, 1)])
+def test_a_factor_along_another_axis_stays(shape):
+    rank = ",".join("?" * max(len(shape), 4))
+    text = f"(float[N,4,6,6] x) => (float[{rank}] y) {{ c = Conv(x, w)  y = Mul(c, k) }}"
+    assert "Mul" in ops(folded(model(text, w=noise(6, 4, 1, 1), k=noise(*shape)), (1, 4, 6, 6))[0])
+
+
+def test_a_shared_weight_and_a_shared_result_are_left():
+    weights = {"w": noise(4, 4), "k": noise(4)}
+    start = "(float[N,4] x) => (float[N,4] y) { h = MatMul(x, w)  m = Mul(h, k)"
+    _, report = folded(model(f"{start}  y = MatMul(m, w) }}", **weights), (2, 4))
+    assert "shared" in stay(report, "Mul").detail
+    assert "Mul" in ops(folded(model(f"{start}  y = Add(m, h) }}", **weights), (2, 4))[0])
+
+
+@pytest.mark.parametrize(("weight", "factor"), [(1000, 1000), (0.001, 0.001)])
+def test_a_half_weight_that_would_leave_its_range_is_left(weight, factor):
+    text = "(float16[N,2] x) => (float16[N,2] y) { h = MatMul(x, w)  y = Mul(h, k) }"
+    original = model(text, w=np.full((2, 2), weight, np.float16), k=np.array(factor, np.float16))
+    assert "overflow or underflow" in stay(folded(original)[1], "Mul").detail
+
+
+def test_absorption_can_be_turned_off():
+    text = "(float[N,4] x) => (float[N,4] y) { h = MatMul(x, w)  y = Mul(h, k) }"
+    _, report = folded(model(text, w=noise(4, 4), k=noise(4)), (1, 4), absorb=False)
+    assert stay(report, "Mul").flag == "--absorb"
