@@ -224,13 +224,29 @@ def cast_elements(x: Array, dtype: DType) -> Any:
     return np.frompyfunc(lambda e: None if e is None else _negated(dims.equal(e, 0)), 1, 1)(x)
 
 
+def combiner(name: str) -> np.ufunc:
+    """The binary kernel `name` on symbolic integers, in which None is unknown."""
+    function = SYMBOLIC[name]
+    return np.frompyfunc(lambda a, b: None if a is None or b is None else function(a, b), 2, 1)
+
+
 def reduce_elements(name: str, x: Array, axes: tuple[int, ...], keepdims: bool) -> Any:
     """The trace of a reduction with the kernel `name`."""
-    function = SYMBOLIC[name]
-    combine = np.frompyfunc(lambda a, b: None if a is None or b is None else function(a, b), 2, 1)
+    combine = combiner(name)
     for axis in axes:
         x = combine.reduce(x, axis, keepdims=True)
     return x if keepdims else x.squeeze(axes)
+
+
+def require_exact(bound: Array, dtype: DType) -> None:
+    """Runtimes do integer arithmetic in `dtype` or in float64, so `bound` must fit both."""
+    if not np.abs(bound).max(initial=0) <= min(np.iinfo(dtype).max, 2**53 - 1):
+        raise Unsupported(f"runtimes differ where arithmetic on {dtype} overflows or is rounded")
+
+
+def require_ordered(*arrays: Array) -> None:
+    if any(is_float(x.dtype) and np.isnan(widened(x)).any() for x in arrays):
+        raise Unsupported("runtimes differ on where NaN stands in an order")
 
 
 def mean(k: Kernels, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
@@ -240,8 +256,5 @@ def mean(k: Kernels, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     total = k.reduce("add", x.astype(FLOAT64), axes, keepdims)
     if is_float(x.dtype):
         return NUMPY.cast(np.asarray(total / count), x.dtype)
-    if k.reduce("add", np.abs(x.astype(FLOAT64)), axes).max(initial=0) > min(
-        np.iinfo(x.dtype).max, 2**53
-    ):
-        raise Unsupported("runtimes differ on an integer mean whose sum overflows")
+    require_exact(k.reduce("add", np.abs(x.astype(FLOAT64)), axes), x.dtype)
     return k.binary("divide", total.astype(np.int64), np.array(count)).astype(x.dtype)
