@@ -1,5 +1,72 @@
 """`folder plan`."""
 
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-def plan() -> None:
-    raise NotImplementedError
+from typer import Argument, Option
+
+from folder.cli.flags import AsJson, Dims, InputShapes, fold_options
+from folder.cli.terminal import print_json, print_table, say, size_text
+from folder.ir.errors import FolderError
+
+if TYPE_CHECKING:
+    from folder.planning.memory import Plan
+
+_LISTED = 10
+
+
+def plan(
+    source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model or a frozen GraphDef.")],
+    *,
+    dim: Dims = None,
+    input_shape: InputShapes = None,
+    alignment: Annotated[
+        int, Option(metavar="BYTES", min=1, help="Of each tensor that is not a view.")
+    ] = 64,
+    strided: Annotated[
+        bool, Option("--strided", help="Allow views that are not contiguous.")
+    ] = False,
+    svg: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw offset against time in this file.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Lay out a model's tensors in one arena."""
+    from folder.formats import files, models
+    from folder.planning import plan_memory
+
+    options = fold_options(input_shape=input_shape, dim=dim)
+    graph = models.load(source)
+    if svg:
+        files.check_writable(svg)
+        if svg.exists() and any(map(svg.samefile, [source, *graph.header.weight_files])):
+            raise FolderError(f"--svg {svg}: that file holds the model")
+    sizes = {name: options[name] for name in ("dims", "input_shapes")}
+    result = plan_memory(graph, alignment=alignment, strided=strided, **sizes)
+    if svg:
+        with files.replacing(svg) as handle:
+            handle.write(result.to_svg().encode())
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        _summarize(result)
+
+
+def _summarize(plan: "Plan") -> None:
+    rows = [
+        ("arena", plan.size),
+        ("lower bound", plan.lower_bound),
+        ("without reuse", plan.size_without_reuse),
+    ]
+    print_table(("", "bytes"), rows)
+    excess = plan.size / plan.lower_bound - 1 if plan.lower_bound else 0
+    say(f"{len(plan.tensors):,} tensors in {size_text(plan.size)}, {excess:.1%} over the bound")
+    say(f"views save {plan.copies_saved:,} copies of {size_text(plan.bytes_saved)} in all")
+    reasons = Counter(copy.reason for copy in plan.copies)
+    for reason, count in reasons.most_common():
+        say(f"{count:,} copied: {reason}")
+    for name, reason in list(plan.outside.items())[:_LISTED]:
+        say(f"outside the arena: {name} ({reason})")
+    if len(plan.outside) > _LISTED:
+        say(f"and {len(plan.outside) - _LISTED:,} more outside the arena: see --json")

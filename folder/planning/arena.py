@@ -1,0 +1,254 @@
+"""Offsets for tensors, such that those which live at the same time do not overlap.
+
+A tensor and the views in it move as one block. Their lifetimes are not pooled: until a Concat's
+last input is made, others may use its bytes.
+"""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from folder.ir.constants import Array
+from folder.ir.nodes import Value
+from folder.planning.lifetimes import Tensor
+from folder.planning.subtensors import Alias, Position, positions
+
+_SHORT_LIFE = 256
+"""Tensors that live longer are few, and are searched apart."""
+_RETRIES = 24
+_EFFORT = 40_000
+"""How many tensors may be placed in search of a better plan. A count keeps plans reproducible."""
+_MAX_RUNS = 1 << 22
+
+
+class Layout(NamedTuple):
+    size: int
+    lower_bound: int
+    offsets: dict[Value, int]
+    positions: dict[Value, Position]
+    is_tight: bool
+    """Only padding keeps it from the lower bound."""
+
+
+class _Piece(NamedTuple):
+    """The bytes that one tensor spans within its block, and the steps that it lives."""
+
+    low: int
+    high: int
+    first: int
+    last: int
+
+
+@dataclass(eq=False)
+class _Block:
+    root: Value
+    size: int
+    alignment: int
+    pieces: list[_Piece]
+    first: int
+    last: int
+
+
+class Packer:
+    def __init__(self, tensors: Mapping[Value, Tensor], alignment: int) -> None:
+        self.tensors, self.alignment, self.effort = tensors, alignment, _EFFORT
+
+    def best(self, aliases: list[Alias]) -> Layout:
+        """With those of `aliases` that do not make the arena grow."""
+        layout = self.pack(aliases)
+        if not aliases or layout.size == layout.lower_bound:  # Fewer aliases never lower the bound.
+            return layout
+        self.effort = _EFFORT
+        plain = self.pack([])
+        self.effort = _EFFORT
+        if plain.size < layout.size:
+            return self._add(aliases, plain)
+        return self._drop(aliases, layout)
+
+    def _add(self, aliases: list[Alias], layout: Layout) -> Layout:
+        """Halve each batch that does harm, until the culprits stand alone."""
+        kept: set[Alias] = set()
+        batches = [aliases]
+        for batch in batches:
+            if self.effort <= 0:
+                break
+            tried = kept.union(batch)
+            trial = self.pack([alias for alias in aliases if alias in tried])
+            if trial.size <= layout.size:
+                kept, layout = tried, trial
+            elif half := len(batch) // 2:
+                batches += [batch[:half], batch[half:]]
+        return layout
+
+    def _drop(self, aliases: list[Alias], layout: Layout) -> Layout:
+        for suspect in sorted(aliases, key=lambda alias: -self.tensors[alias.parent].size):
+            if layout.is_tight or self.effort <= 0:
+                break
+            others = [alias for alias in aliases if alias is not suspect]
+            if (trial := self.pack(others)).size < layout.size:
+                aliases, layout = others, trial
+        return layout
+
+    def pack(self, aliases: Collection[Alias]) -> Layout:
+        places = positions(self.tensors, aliases)
+        families = defaultdict(list)
+        for value, tensor in self.tensors.items():
+            if tensor.size:
+                families[places[value].root].append((tensor, places[value]))
+        blocks = [self._block(root, family) for root, family in families.items()]
+        bound, padded = _peaks(families.values(), self.alignment)
+        size, starts = self._search(blocks, padded)
+        offsets = {v: starts.get(places[v].root, 0) + places[v].offset for v in self.tensors}
+        return Layout(size, bound, offsets, places, size <= padded)
+
+    def _block(self, root: Value, family: list[tuple[Tensor, Position]]) -> _Block:
+        pieces = [_Piece(*_span(t, place), t.first, t.last) for t, place in family]
+        first, last = min(p.first for p in pieces), max(p.last for p in pieces)
+        whole = self.tensors[root]
+        alignment = math.lcm(self.alignment, whole.dtype.itemsize)
+        return _Block(root, whole.size, alignment, _merged(pieces), first, last)
+
+    def _search(self, blocks: list[_Block], enough: int) -> tuple[int, dict[Value, int]]:
+        """Largest first. If that falls short: other orders, then those that stuck out go first."""
+        board = _Board(blocks)
+        orders = (
+            sorted(blocks, key=key)
+            for key in (
+                lambda block: (-block.size, block.first),
+                lambda block: (-block.size, -block.last),
+                lambda block: -block.size * (block.last - block.first + 1),
+            )
+        )
+        order = next(orders)
+        size, starts = best = board.fill(order)
+        best_order = order
+        for attempt in range(_RETRIES):
+            self.effort -= len(self.tensors)
+            if best[0] <= enough or self.effort <= 0:
+                break
+            if fresh := next(orders, None):
+                order = fresh
+            else:
+                if attempt == 2:
+                    order, starts = best_order, best[1]
+                order = sorted(order, key=lambda block: starts[block.root] + block.size <= enough)
+            size, starts = board.fill(order)
+            if size < best[0]:
+                best, best_order = (size, starts), order
+        return best[0], best[1]
+
+
+class _Board:
+    """All pieces, by first step, so that those which live at some time are quick to find."""
+
+    def __init__(self, blocks: list[_Block]) -> None:
+        owned = [(piece, block) for block in blocks for piece in block.pieces]
+        owned.sort(key=lambda x: (x[0].last - x[0].first > _SHORT_LIFE, x[0].first))
+        columns = np.array([piece for piece, _ in owned], np.int64).reshape(-1, 4).T.copy()
+        self.low, self.high, self.first, self.last = columns
+        self.short = int(np.count_nonzero(self.last - self.first <= _SHORT_LIFE))
+        self.rows = defaultdict(list)
+        for row, (_, block) in enumerate(owned):
+            self.rows[block].append(row)
+        self.starts = np.empty(len(owned), np.int64)
+
+    def fill(self, order: list[_Block]) -> tuple[int, dict[Value, int]]:
+        self.starts[:] = -1
+        size, starts = 0, {}
+        for block in order:
+            start = starts[block.root] = self._best_gap(block)
+            self.starts[self.rows[block]] = start
+            size = max(size, start + block.size)
+        return size, starts
+
+    def _rivals(self, piece: _Piece) -> Array:
+        """The rows of the pieces that are placed, and live while `piece` does."""
+        short, long = self.first[: self.short], self.first[self.short :]
+        begin, end = short.searchsorted((piece.first - _SHORT_LIFE, piece.last + 1))
+        ranges = (begin, end), (self.short, self.short + long.searchsorted(piece.last + 1))
+        found = [
+            a + ((self.last[a:b] >= piece.first) & (self.starts[a:b] >= 0)).nonzero()[0]
+            for a, b in ranges
+        ]
+        return np.concatenate(found)
+
+    def _best_gap(self, block: _Block) -> int:
+        """The start in the smallest gap that holds `block`, or else the lowest above all gaps."""
+        below, above = [], []  # The block may start at most at the one, or at least at the other.
+        for piece in block.pieces:
+            rows = self._rivals(piece)
+            below.append(self.starts[rows] + self.low[rows] - piece.high)
+            above.append(self.starts[rows] + self.high[rows] - piece.low)
+        latest = np.concatenate(below)
+        order = latest.argsort(kind="stable")
+        earliest = np.maximum.accumulate(np.concatenate([[0], np.concatenate(above)[order]]))
+        earliest += -earliest % block.alignment
+        slack = latest[order] - earliest[:-1]
+        fitting = (slack >= 0).nonzero()[0]
+        return int(earliest[fitting[slack[fitting].argmin()] if len(fitting) else -1])
+
+
+def _span(tensor: Tensor, place: Position) -> tuple[int, int]:
+    reaches = [(size - 1) * stride for size, stride in zip(tensor.shape, place.strides)]
+    low = place.offset + sum(reach for reach in reaches if reach < 0)
+    return low, low + sum(map(abs, reaches)) + tensor.dtype.itemsize
+
+
+def _merged(pieces: list[_Piece]) -> list[_Piece]:
+    """The same bytes at the same steps in fewer pieces: a chain of reshapes is one."""
+    merged: list[_Piece] = []
+    for piece in sorted(pieces):
+        if merged and merged[-1][:2] == piece[:2] and piece.first <= merged[-1].last + 1:
+            merged[-1] = merged[-1]._replace(last=max(merged[-1].last, piece.last))
+        else:
+            merged.append(piece)
+    return merged
+
+
+def _peaks(families: Collection[list[tuple[Tensor, Position]]], alignment: int) -> tuple[int, int]:
+    """The most bytes that live at once, and the same with each block rounded up."""
+    end = max((tensor.last for family in families for tensor, _ in family), default=0)
+    exact, padded = [0] * (end + 2), [0] * (end + 2)
+    for family in families:
+        before = 0
+        for step, live in _live_bytes(family):
+            exact[step] += live - before
+            padded[step] += live + -live % alignment - before - -before % alignment
+            before = live
+    return max(itertools.accumulate(exact)), max(itertools.accumulate(padded))
+
+
+def _live_bytes(family: list[tuple[Tensor, Position]]) -> Iterator[tuple[int, int]]:
+    """From which step on how many bytes of a block live. Shared bytes count once."""
+    if len(family) == 1:
+        tensor = family[0][0]
+        yield from ((tensor.first, tensor.size), (tensor.last + 1, 0))
+        return
+    runs = [_runs(tensor, place) for tensor, place in family]
+    edges = np.unique(np.concatenate([end for run in runs for end in run]))
+    widths, holders, live = np.diff(edges), np.zeros(len(edges) - 1, np.int64), 0
+    events = [(tensor.first, 1, at) for at, (tensor, _) in enumerate(family)]
+    events += [(tensor.last + 1, -1, at) for at, (tensor, _) in enumerate(family)]
+    for step, change, at in sorted(events):
+        begin, end = (edges.searchsorted(ends) for ends in runs[at])
+        counts = end - begin
+        cells = np.repeat(end - counts.cumsum(), counts) + np.arange(counts.sum())
+        holders[cells] += change
+        live += change * int(widths[cells][holders[cells] == (change > 0)].sum())
+        yield step, live
+
+
+def _runs(tensor: Tensor, place: Position) -> tuple[Array, Array]:
+    """Where each stretch of adjacent bytes begins and ends."""
+    length, starts = tensor.dtype.itemsize, np.array([_span(tensor, place)[0]])
+    for stride, size in sorted(zip(map(abs, place.strides), tensor.shape)):
+        if stride == length:
+            length *= size
+        elif len(starts) * size <= _MAX_RUNS:  # Leaving some out still gives a lower bound.
+            starts = np.add.outer(np.arange(size) * stride, starts).ravel()
+    return starts, starts + length

@@ -1,0 +1,187 @@
+"""Cutting a graph into one graph for each stage, with an End and a PlaceHolder at each crossing."""
+
+import copy
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from folder.evaluation.inference import infer
+from folder.ir import dims
+from folder.ir.errors import FolderError
+from folder.ir.facts import Fact, Type
+from folder.ir.graph import Graph, Header
+from folder.ir.names import Namespace
+from folder.ir.nodes import Node, Port, Value, input_node
+from folder.ops import ge
+from folder.ops.registry import dialect_of
+from folder.planning.gates import Gates
+from folder.planning.parts import Boundary, Part, is_input, names_in, peer_of, twin_of
+
+
+@dataclass
+class _Draft:
+    index: int
+    engine: str
+    graph: Graph
+    twins: dict[Node, Node] = field(default_factory=dict)
+    values: dict[Value, Value] = field(default_factory=dict)
+    arrivals: dict[Node | Value, Node] = field(default_factory=dict)
+    """The PlaceHolder for each value, and for each node that is waited for."""
+    outputs: list[tuple[Value, Port]] = field(default_factory=list)
+    ends: list[tuple[Value, Port]] = field(default_factory=list)
+    incoming: list[Boundary] = field(default_factory=list)
+    outgoing: list[Boundary] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{self.engine}_{self.index}"
+
+    def finished(self) -> Part:
+        outputs = [*self.outputs, *self.ends]
+        self.graph.set_outputs([value for value, _ in outputs], [port for _, port in outputs])
+        results = tuple(port.name for _, port in self.outputs)
+        boundaries = tuple(self.incoming), tuple(self.outgoing)
+        return Part(self.name, self.engine, self.graph, *boundaries, results)
+
+
+class Cutter:
+    def __init__(self, graph: Graph, stages: Sequence[tuple[str, list[Node]]]) -> None:
+        self.graph, self.stages = graph, stages
+        self.facts, self.gates, self.dialect = infer(graph), Gates(graph), dialect_of(graph.header)
+        self.ids = {node: at for at, node in enumerate(graph.nodes())}
+        everything = list(graph.walk())
+        self.names = Namespace(names_in(everything))
+        taken = (peer_of(node) for node in everything if node.domain == ge.DOMAIN)
+        self.peer_indices = itertools.count(max(taken, default=-1) + 1)
+        header = _with_boundary_ops(graph.header)
+        self.version = header.opsets[ge.DOMAIN]
+        self.drafts = [
+            _Draft(at, engine, Graph(header, graph.proto)) for at, (engine, _) in enumerate(stages)
+        ]
+        self.homes = {node: d for d, (_, nodes) in zip(self.drafts, stages) for node in nodes}
+
+    def parts(self) -> tuple[Part, ...]:
+        graph = self.graph
+        exported = set(graph.predecessors(graph.sink))
+        wanted = [list(nodes) for _, nodes in self.stages]
+        for node in self.ids:
+            if not node.is_op and (node in exported or not graph.fan_out(node)):
+                self.homes[node] = self._home_of_source(node)
+                wanted[self.homes[node].index].append(node)
+        for draft, nodes in zip(self.drafts, wanted):
+            self._fill(draft, nodes)
+        for value, port in dict(zip(graph.outputs, graph.ports)).items():
+            home = self.homes[value.node]
+            home.outputs.append((home.values[value], port))
+        for node in graph.controls(graph.sink):
+            home = self.homes[node]
+            home.graph.add_control(home.twins[node], home.graph.sink)
+        return tuple(draft.finished() for draft in self.drafts)
+
+    def _home_of_source(self, node: Node) -> _Draft:
+        """For a constant or an input that no op needs a copy of: last, unless it is in a branch."""
+        while not node.is_op and (ties := self.gates.ties(node)):
+            node = ties[0]
+        return self.homes[node] if node.is_op else self.drafts[-1]
+
+    def _fill(self, draft: _Draft, nodes: list[Node]) -> None:
+        graph, members = self.graph, set(nodes)
+        for node in nodes:  # The list grows by the constants and inputs that are copied.
+            fresh = [s for s in graph.predecessors(node) if not s.is_op and s not in members]
+            members.update(fresh)
+            nodes += fresh
+        nodes.sort(key=self.ids.__getitem__)
+        draft.twins = {node: twin_of(node) for node in nodes}
+        for node, twin in draft.twins.items():
+            draft.values.update(zip(node.outputs, twin.outputs))
+        draft.graph.pinned = graph.pinned
+        for node, twin in draft.twins.items():
+            twin.inputs = [value and self._operand(draft, value, node) for value in node.inputs]
+            waits = [
+                draft.twins.get(source) or self._arrival(draft, source, node)
+                for source in (graph.controls(node) if self.dialect.has_control_edges else ())
+            ]
+            draft.graph.add(twin)
+            for source in waits:
+                draft.graph.add_control(source, twin)
+        draft.graph.inputs[:0] = [
+            twin.outputs[0] for node, twin in draft.twins.items() if is_input(node)
+        ]
+
+    def _operand(self, draft: _Draft, value: Value, reader: Node) -> Value:
+        return draft.values.get(value) or self._arrival(draft, value, reader).outputs[0]
+
+    def _arrival(self, draft: _Draft, source: Node | Value, reader: Node) -> Node:
+        if source not in draft.arrivals:
+            draft.arrivals[source] = self._cross(source, draft, reader)
+        return draft.arrivals[source]
+
+    def _cross(self, source: Node | Value, consumer: _Draft, reader: Node) -> Node:
+        """Add an End to the producer, and return its PlaceHolder."""
+        value, node = (source, source.node) if isinstance(source, Value) else (None, source)
+        label = value.name if value else node.label
+        if self.gates.confines(source):
+            raise FolderError(f"{label!r} cannot cross: it belongs to a branch or a while loop")
+        producer, peer = self.homes[node], next(self.peer_indices)
+        declared = self._port(value) if value else Port("", type_of(ge.TOKEN))
+        stem = label.replace(":", "_")  # TensorFlow takes a colon for the number of an output.
+        port = declared._replace(name=self.names.fresh(f"{stem}/{ge.END}_{peer}"))
+
+        operands = [producer.values[value]] if value else []
+        attrs = {"peerIndex": peer, "parentOpType": reader.op_type}
+        end = self._add(producer, port.name, ge.END, operands, attrs)
+        if not value:
+            producer.graph.add_control(producer.twins[node], end)
+        producer.ends.append((end.outputs[0], port))
+
+        fed = consumer.graph.add(input_node(port)).outputs[0]
+        consumer.graph.inputs.append(fed)
+        attrs = {
+            "peerIndex": peer,
+            "parentId": f"{producer.name}:{self.ids[node]}",
+            "parentOpType": node.op_type,
+            "anchorIndex": node.outputs.index(value) if value else -1,
+        }
+        kind = port.type or Type()
+        boundary = Boundary(peer, label, producer.index, consumer.index, kind, control=not value)
+        producer.outgoing.append(boundary)
+        consumer.incoming.append(boundary)
+        name = self.names.fresh(f"{stem}/{ge.PLACEHOLDER}_{peer}")
+        return self._add(consumer, name, ge.PLACEHOLDER, [fed], attrs)
+
+    def _add(self, draft: _Draft, name: str, op_type: str, operands: Any, attrs: Any) -> Node:
+        return draft.graph.add(
+            Node(name, ge.DOMAIN, op_type, self.version, operands, [name], attrs)
+        )
+
+    def _port(self, value: Value) -> Port:
+        """What is proved of `value`. Its annotation may be stale, so it only fills the gaps."""
+        proved = type_of(self.facts[value])
+        said = value.declared and self.dialect.declared_type(value.declared)
+        if value.declared and said and proved.dtype is None and said.kind != "tensor":
+            return value.declared._replace(
+                type=said
+            )  # A map, say, which only its message can tell.
+        if said and said.kind == "tensor" and proved.kind in ("tensor", "unknown"):
+            ranked = said.shape and (None,) * len(said.shape)
+            dtype = said.dtype if proved.dtype is None else proved.dtype
+            proved = Type(dtype, ranked if proved.shape is None else proved.shape)
+        return Port(value.name, proved)
+
+
+def type_of(fact: Fact) -> Type:
+    shape = fact.shape if fact.kind == "tensor" else None
+    sizes = shape and tuple(d if isinstance(d, int) else dims.name_of(d) for d in shape)
+    return Type(fact.dtype, sizes, fact.kind, fact.layout)
+
+
+def _with_boundary_ops(header: Header) -> Header:
+    proto = header.proto
+    if header.dialect == "onnx" and proto is not None:
+        proto = copy.deepcopy(proto)
+        del proto.training_info[:]  # It names values of the whole graph.
+        if ge.DOMAIN not in header.opsets:
+            proto.opset_import.add(domain=ge.DOMAIN, version=1)
+    opsets = {ge.DOMAIN: 1, **header.opsets}
+    return replace(header, opsets=opsets, proto=proto, stored_bytes=None, size_limit=None)

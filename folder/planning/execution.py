@@ -1,0 +1,69 @@
+"""Running a graph in its arena, which is the proof of a plan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from folder.evaluation.eager import Evaluator, NodeError, bind
+from folder.ir.constants import Array
+from folder.ir.graph import Graph, Header
+from folder.ir.nodes import Node, Value
+from folder.planning.subtensors import Join
+
+
+class Program(NamedTuple):
+    graph: Graph
+    skipped: frozenset[Node]
+    in_place: frozenset[Value]
+    """Outputs that are there before their op runs."""
+    joins: Mapping[Node, list[Join]]
+    """What each Concat has still to copy."""
+
+
+class Execution(Evaluator):
+    """Each op reads the arena, and its results go there at once. Bodies run as usual."""
+
+    def __init__(self, program: Program, slots: Mapping[str, Array], buffer: Array) -> None:
+        super().__init__()
+        self.program, self.slots, self.buffer = program, slots, buffer
+
+    def outputs(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        graph = self.program.graph
+        with np.errstate(all="ignore"):
+            results = self.run(graph, bind(graph, feeds))
+        return {port.name: self._detached(result) for port, result in zip(graph.ports, results)}
+
+    def call(self, node: Node, header: Header, inputs: Sequence[Any]) -> list[Any]:
+        program = self.program
+        if node not in program.graph:
+            return super().call(node, header, inputs)
+        if node in program.skipped:
+            return [self.slots.get(value.name) for value in node.outputs]
+        if node in program.joins:
+            whole = self.slots[node.outputs[0].name]
+            for position, coordinates in program.joins[node]:
+                part = inputs[position]
+                whole[tuple(slice(at, at + n) for at, n in zip(coordinates, part.shape))] = part
+            return [whole]
+        results = super().call(node, header, inputs)
+        return [self._stored(value, result) for value, result in zip(node.outputs, results)]
+
+    def _stored(self, value: Value, result: Any) -> Any:
+        slot = self.slots.get(value.name)
+        if slot is None or not isinstance(result, np.ndarray):  # A Switch has a dead output.
+            return self._detached(result)
+        if (result.dtype, result.shape) != (slot.dtype, slot.shape):
+            found, planned = (f"{x.dtype}{list(x.shape)}" for x in (result, slot))
+            raise NodeError(value.node, f"{value.name!r} is {found}, and was planned as {planned}")
+        if value not in self.program.in_place:
+            slot[...] = result
+        return slot
+
+    def _detached(self, value: Any) -> Any:
+        """Without views of the arena, whose bytes will be used again."""
+        if isinstance(value, np.ndarray):
+            return value.copy() if np.may_share_memory(value, self.buffer) else value
+        if isinstance(value, dict):
+            return type(value)({key: self._detached(item) for key, item in value.items()})
+        return list(map(self._detached, value)) if isinstance(value, list) else value

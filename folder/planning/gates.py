@@ -1,0 +1,103 @@
+"""TensorFlow's branches and loop frames: the nodes that do not run exactly once.
+
+Their values may be dead, or differ by iteration, so none of them can be handed to another
+partition. What follows is the executor's own semantics, hence the four op names.
+"""
+
+from typing import NamedTuple
+
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.ops import roles
+from folder.ops.registry import lookup
+
+
+class _Branch(NamedTuple):
+    predicate: Value
+    output: int
+
+
+class _Frame(NamedTuple):
+    name: object
+
+
+Conditions = frozenset[_Branch | _Frame]
+_ALWAYS: Conditions = frozenset()
+
+
+class Gates:
+    """For each value, conditions that are enough for it to be alive. Most need none."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._of_node: dict[Node, Conditions] = {}
+        self._of_value: dict[Value, Conditions] = {}
+        self._origins: dict[Value, Value] = {}
+        self._depths: dict[_Frame, int] = {}
+        if graph.header.dialect == "tf":
+            for node in graph.nodes():
+                self._visit(node)
+
+    def confines(self, source: Node | Value) -> bool:
+        """Whether the value, or the signal that the node has run, belongs to a branch or frame."""
+        return bool(
+            self._of_node.get(source) if isinstance(source, Node) else self._of_value.get(source)
+        )
+
+    def in_frame(self, value: Value) -> bool:
+        return bool(self._frames(self._of_value.get(value, _ALWAYS)))
+
+    def ties(self, node: Node) -> list[Node]:
+        """The nodes before `node` from which it cannot be parted."""
+        if not self._of_node:
+            return []
+        read = (value.node for value in node.inputs if value and self.confines(value))
+        return [*read, *filter(self.confines, self._graph.controls(node))]
+
+    def _visit(self, node: Node) -> None:
+        kind = node.op_type.removeprefix("Ref").removeprefix("_") if node.domain == "tf" else ""
+        operands = [v for v in node.inputs if v and not self._graph.is_back_edge(v.node)]
+        data = [self._of_value[value] for value in operands]
+        controls = [self._of_node.get(source, _ALWAYS) for source in self._graph.controls(node)]
+        needs = _ALWAYS.union(*controls, *([_either(data)] if kind == "Merge" else data))
+        if kind == "Enter":
+            needs |= {_Frame(node.attrs.get("frame_name"))}
+        elif kind == "Exit":
+            needs = self._outside_innermost_frame(needs)
+        self._of_node[node] = needs
+        self._of_value.update(dict.fromkeys(node.outputs, needs))
+        if kind in ("Switch", "SwitchN") and len(operands) == 2:
+            predicate = self._origins.get(operands[1], operands[1])
+            for at, value in enumerate(node.outputs):
+                # Only a Switch's two branches are known to cover all cases.
+                self._of_value[value] = needs | {_Branch(predicate, at + 2 * (kind != "Switch"))}
+        elif kind == "Enter":
+            self._depths.setdefault(_Frame(node.attrs.get("frame_name")), len(self._frames(needs)))
+        elif operands and node.outputs and node.is_op:
+            op = lookup(node, self._graph.header)
+            if op and isinstance(op.role, roles.View):
+                self._origins[node.outputs[0]] = self._origins.get(operands[0], operands[0])
+
+    def _frames(self, conditions: Conditions) -> list[_Frame]:
+        return [each for each in conditions if isinstance(each, _Frame)]
+
+    def _outside_innermost_frame(self, needs: Conditions) -> Conditions:
+        frame = max(self._frames(needs), key=self._depths.__getitem__, default=None)
+        return frozenset(
+            each
+            for each in needs - {frame}
+            if isinstance(each, _Frame) or frame not in self._of_value[each.predicate]
+        )
+
+
+def _either(alternatives: list[Conditions]) -> Conditions:
+    """Enough for one of the alternatives to hold."""
+    best = min(alternatives, key=len, default=_ALWAYS)
+    holders = {each: conditions for conditions in alternatives for each in conditions}
+    for conditions in alternatives:
+        for each in conditions:
+            if isinstance(each, _Branch) and each.output == 0:
+                other = _Branch(each.predicate, 1)
+                if other in holders:
+                    best = min(best, (conditions - {each}) | (holders[other] - {other}), key=len)
+    return best
