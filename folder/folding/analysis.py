@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from folder.evaluation.rules import Operands, apply_rule, is_pure
+from folder.folding.computing import WorkLimit
 from folder.folding.report import Stay
 from folder.ir.constants import Constant
 from folder.ir.facts import UNKNOWN, Fact, of_constant
@@ -43,6 +44,9 @@ def frozen(value: Any) -> Hashable:
 
 
 def failure(error: Exception) -> Stay:
+    for cause in (error, error.__cause__):
+        if isinstance(cause, WorkLimit):
+            return Stay("work", str(cause))
     return Stay("error", str(error) or type(error).__name__)
 
 

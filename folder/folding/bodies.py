@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 
 from folder.evaluation.inference import Inference
 from folder.evaluation.rules import Operands
-from folder.folding.computing import WorkLimit
 from folder.folding.editor import Editor, has_no_effects
 from folder.folding.refutation import only_viable_branch
 from folder.folding.report import Stay
@@ -127,11 +126,7 @@ class Bodies:
         if node in self._done and self._done[node][0] == key:
             facts, run.stays[node] = self._done[node][1]
             return list(facts)
-        try:
-            body = self._instance(node, [fact for fact in inputs if fact])
-        except WorkLimit as limit:
-            run.stays[node] = Stay("work", str(limit))
-            return [UNKNOWN] * len(node.outputs)
+        body = self._instance(node, [fact for fact in inputs if fact])
         with run.trial() as confirm:
             growth, first_event = run.growth, len(run.events)
             formals = zip(body.inputs, filter(None, node.operands))

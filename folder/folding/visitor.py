@@ -6,7 +6,6 @@ from folder.evaluation.eager import attributes
 from folder.evaluation.rules import Operands
 from folder.folding.analysis import Analysis, analyse, failure, frozen
 from folder.folding.bodies import Bodies
-from folder.folding.computing import WorkLimit
 from folder.folding.editor import Editor
 from folder.folding.merging import Merger
 from folder.folding.refutation import rule_out_empty_inputs
@@ -192,10 +191,7 @@ class Visitor:
         try:
             results = run.computer.outputs(op, node, self.graph.header, inputs, results)
         except Exception as error:  # The node may sit in a branch that never runs.
-            cause = error if isinstance(error, WorkLimit) else error.__cause__
-            run.stays[node] = (
-                Stay("work", str(cause)) if isinstance(cause, WorkLimit) else failure(error)
-            )
+            run.stays[node] = failure(error)
             return results
         if op.how == "reference":
             run.assumptions[f"ONNX's reference evaluator is right for {node.op_type}"] = None

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from folder.folding.computing import WorkLimit
+from folder.evaluation.eager import attributes
+from folder.folding.analysis import failure
 from folder.folding.editor import Editor
 from folder.folding.report import Stay
 from folder.ir.constants import Constant
 from folder.ir.facts import Fact
 from folder.ir.nodes import Node, Value
 from folder.ops.dialect import Ingredient, Pick, Recipe
-from folder.ops.op import Invalid, Op, Unsupported
+from folder.ops.op import Op
 from folder.ops.registry import lookup
 
 _T = TypeVar("_T")
@@ -55,7 +56,9 @@ class Site:
 
     def ask(self, question: Callable[..., Any], node: Node) -> Any:
         """One of the functions of a node's role, applied to that node."""
-        return question(*(value and self.fact(value) for value in node.operands), **node.attrs)
+        op = lookup(node, self.graph.header)
+        attrs = attributes(op, node) if op else node.attrs
+        return question(*(value and self.fact(value) for value in node.operands), **attrs)
 
     def fact(self, value: Value) -> Fact:
         return value.fact.without_content() if self.editor.is_kept(value.node) else value.fact
@@ -151,8 +154,8 @@ class Rewriter:
         for each in rules:
             try:
                 proposal = each(self.site, node, op)
-            except (Invalid, Unsupported, WorkLimit):  # A neighbour is malformed, or too dear.
-                continue
+            except Exception as error:  # A malformed neighbour must not stop the fold.
+                proposal = failure(error)
             if isinstance(proposal, Stay):
                 self.run.stays[node] = proposal
             elif proposal and self.run.may_edit and self._apply(node, proposal):
