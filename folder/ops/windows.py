@@ -7,7 +7,8 @@ input that the tap meets. So nothing is padded or unrolled, and memory follows t
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,8 @@ TAP_WORK = 20_000
 PRODUCTS_PER_NANOSECOND = 16
 
 
-class Window(NamedTuple):
+@dataclass(frozen=True)
+class Window:
     """How a kernel moves along one axis."""
 
     taps: int
@@ -55,7 +57,7 @@ class Window(NamedTuple):
 
     def padded(self, total: int, *, odd_first: bool = False) -> "Window":
         before = (total + odd_first) // 2
-        return self._replace(before=before, after=total - before)
+        return replace(self, before=before, after=total - before)
 
     def same_padding(self, size: int) -> int:
         """The padding that SAME needs in all. Negative if the last elements are never met."""

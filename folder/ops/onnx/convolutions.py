@@ -54,7 +54,7 @@ def _conv_shape(x: Fact, w: Fact, **attrs: Any) -> Partial | None:
         return None
     (batch, channels, *sizes), weight, moves = found
     agreed(channels, _times(weight[1], attrs.get("group", 1)))
-    counts = moves and [_count(*axis, attrs.get("auto_pad")) for axis in zip(moves, sizes)]
+    counts = [_count(*axis, attrs.get("auto_pad")) for axis in zip(moves or (), sizes)]
     return batch, weight[0], *(counts or [None] * len(sizes))
 
 

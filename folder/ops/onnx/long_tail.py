@@ -1,8 +1,86 @@
 """Standard ops that have no declaration of ours, through the `onnx` package."""
 
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
+from typing import Any
+
+from onnx.defs import OpSchema, SchemaError, get_all_schemas_with_history, get_schema
+
 from folder.ir.nodes import Node
+from folder.ops.onnx import reference, schemas
 from folder.ops.op import Op
+from folder_kernels import Kernels
+
+REVIEWED_OPSET = 29
+"""The newest opset that our declarations were written for."""
+
+_TRAINING = "ai.onnx.preview.training"  # Its Gradient reads values that are not its operands.
+# A schema whose body depends on its operands may leave this unsaid. These draw no numbers.
+_DETERMINISTIC = frozenset(
+    {"CausalConvWithState", "DepthToSpace", "LinearAttention", "LogCumSumExp", "Pack"}
+    | {"SpaceToDepth", "Unpack"}
+)
+
+
+@cache
+def _newest_opsets() -> dict[str, int]:
+    by_age = sorted(get_all_schemas_with_history(), key=lambda schema: schema.since_version)
+    return {schema.domain: schema.since_version for schema in by_age}
+
+
+@lru_cache(maxsize=4096)
+def _schema(domain: str, name: str, version: int) -> OpSchema | None:
+    """None also in an opset that the installed `onnx` does not know, where any op may be new."""
+    if not 0 < version <= _newest_opsets().get(domain, 0):
+        return None
+    try:
+        return get_schema(name, version, domain)
+    except (SchemaError, TypeError):
+        return None
+
+
+def is_understood(node: Node) -> bool:
+    """Whether the op still means what it did when our declarations were written."""
+    if node.domain or node.version <= REVIEWED_OPSET:
+        return True
+    schema = _schema(node.domain, node.op_type, node.version)
+    return schema is not None and schema.since_version <= REVIEWED_OPSET
 
 
 def op_for(node: Node) -> Op | None:
-    return None
+    schema = _schema(node.domain, node.op_type, node.version)
+    if schema is None or node.bodies or (node.attrs and node.attrs.keys() - schema.attributes):
+        return None
+    return _op(schema.domain, schema.name, schema.since_version, node.version >= 7)
+
+
+def by_schema() -> dict[tuple[str, str, int], Op | None]:
+    """By domain, name and first opset, whether or not a declaration of ours comes first."""
+    keys = ((s.domain, s.name, s.since_version) for s in get_all_schemas_with_history())
+    return {key: _op(*key, True) for key in keys}
+
+
+def _call_body(k: Kernels, *operands: Any, expansion: Callable[..., Any], **_: Any) -> Any:
+    return tuple(expansion(*(x for x in operands if x is not None)))
+
+
+@cache
+def _op(domain: str, name: str, since: int, is_recent: bool) -> Op | None:
+    schema = get_schema(name, since, domain)
+    kinds = {attribute.type for attribute in schema.attributes.values() if attribute.required}
+    if schema.deprecated or domain == _TRAINING or OpSchema.AttrType.GRAPH in kinds:
+        return None
+    determinism = schema.node_determinism
+    pure = determinism == determinism.Deterministic or (
+        determinism == determinism.Unknown and name in _DETERMINISTIC
+    )
+    # Outside the default domain and before opset 7, even the ranks may not be a runtime's.
+    infer = partial(schemas.inferred, schema, is_recent and not domain)
+    op = partial(Op, domain, name, infer, since=since, pure=pure, counts_outputs=True)
+    if pure and (entry := reference.entry_for(schema)):
+        compute = partial(reference.compute, schema, entry)
+        return op(compute, work=partial(reference.work, entry), how="reference")
+    if pure and schemas.has_body(schema):
+        return op(_call_body, expansion=partial(schemas.expansion, schema), how="function body")
+    # Without an op, folder believes the model's annotations, which is more than knowing nothing.
+    return op(how="type rule") if schema.has_type_and_shape_inference_function else None

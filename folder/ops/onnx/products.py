@@ -18,7 +18,7 @@ from folder_kernels.dtypes import FLOATS, is_float, widened
 
 
 def _work(result: Fact, a: Fact, *_: Any, transA: int = 0, **__: Any) -> int:
-    products = cells(result) * (a.static_shape or (1,))[0 if transA else -1]
+    products = cells(result) * (a.static_shape or (1,))[-2:][0 if transA else -1]
     has_blas = is_float(a.dtype) or (a.dtype is not None and a.dtype.itemsize == 1)
     return products // PRODUCTS_PER_NANOSECOND if has_blas else 2 * products
 
@@ -50,15 +50,26 @@ def matmul(k: Kernels, a: Array, b: Array) -> Array:
 def _gemm_type(
     a: Fact, b: Fact, c: Fact | None = None, *, transA: int = 0, transB: int = 0, **_: Any
 ) -> Fact:
-    rows, inner = dims_of(a, 2, "A")[:: -1 if transA else 1]
+    dtype = shapes.common_dtype((a, b, c))
     depth, columns = dims_of(b, 2, "B")[:: -1 if transB else 1]
+    if a.shape is None:
+        return tensor(dtype, None)
+    if not a.shape:
+        raise Invalid("A is a scalar")
+    *rows, inner = (*a.shape[:-2], *a.shape[-2:][:: -1 if transA else 1])
     agreed(inner, depth)
-    for size, added in zip((columns, rows), reversed((c and c.shape) or ())):
-        if dims.equal(added, 1) is False and size is not None and dims.equal(added, size) is False:
-            raise Unsupported(f"C is {c}, which does not broadcast to the product")
-    if c and (c.rank or 0) > 2:
-        raise Invalid(f"C has rank {c.rank}")
-    return tensor(shapes.common_dtype((a, b, c)), (rows, columns))
+    shape, added = (*rows, columns), (c and c.shape) or ()
+    if len(added) > len(shape) or any(
+        size is not None and dims.equal(dim, 1) is False and dims.equal(dim, size) is False
+        for size, dim in zip(reversed(shape), reversed(added))
+    ):
+        raise Unsupported(f"C is {c}, which does not broadcast to the product")
+    return tensor(dtype, shape)
+
+
+def _matrix_gemm_type(a: Fact, *others: Any, **attrs: Any) -> Fact:
+    """Before opset 29, A is a matrix."""
+    return _gemm_type(tensor(a.dtype, dims_of(a, 2, "A")), *others, **attrs)
 
 
 def _gemm_weights(
@@ -73,7 +84,8 @@ def _gemm_weights(
     return roles.Weights(1, -1, channels, spread, 2 if beta == 1 else None)
 
 
-@ONNX.op("Gemm", _gemm_type, role=roles.Linear(_gemm_weights), work=_work, since=7)
+@ONNX.op("Gemm", _matrix_gemm_type, role=roles.Linear(_gemm_weights), work=_work, since=7)
+@ONNX.op("Gemm", _gemm_type, role=roles.Linear(_gemm_weights), work=_work, since=29)
 @in_float32
 def gemm(
     k: Kernels,
@@ -86,11 +98,11 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    if a.ndim != 2 or b.ndim != 2:
-        raise Invalid("A and B must be matrices")
+    if b.ndim != 2:
+        raise Invalid("B is no matrix")
     if not is_float(a.dtype) and (alpha != 1 or (c is not None and beta != 1)):
         raise Unsupported("runtimes differ on how alpha and beta scale integers")
-    y = k.matmul(a.T if transA else a, b.T if transB else b)
+    y = k.matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         y = k.binary("multiply", y, np.array(alpha, y.dtype))
     if c is None:
