@@ -1,5 +1,6 @@
 """`folder ops`."""
 
+import difflib
 from collections import Counter
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Argument
 
 from folder.cli.flags import AsJson
 from folder.cli.terminal import print_json, print_table, say
+from folder.ir.errors import FolderError
 
 _MEANINGS = {
     "kernels": "computed by folder's own kernels",
@@ -25,14 +27,14 @@ def ops(
     as_json: AsJson = False,
 ) -> None:
     """List the ops that folder understands, and how it computes each."""
-    from folder.ir.errors import unknown_name
     from folder.ops.support import supported
 
     rows = supported()
     known = {row.op for row in rows}
     for name in names or ():
         if name not in known:
-            raise unknown_name("ops", name, "supported op", known)
+            hints = (f"; did you mean {x!r}?" for x in difflib.get_close_matches(name, known, 1))
+            raise FolderError(f"the op {name!r} is not supported{''.join(hints)}")
     rows = [row for row in rows if not names or row.op in names]
     if as_json:
         print_json({"format_version": 1, "ops": [row._asdict() for row in rows]})

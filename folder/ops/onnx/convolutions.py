@@ -1,4 +1,4 @@
-"""Conv, ConvTranspose and ConvInteger."""
+"""Conv and ConvTranspose."""
 
 from typing import Any
 
@@ -11,10 +11,10 @@ from folder.ir.facts import Fact, of_array, tensor
 from folder.ops import roles, shapes, windows
 from folder.ops.families import in_float32
 from folder.ops.onnx.domain import ONNX
-from folder.ops.onnx.operands import agreed, along, decided, dims_of, from_zero_point, wrapped_int32
+from folder.ops.onnx.operands import agreed, along, decided, dims_of
 from folder.ops.onnx.sliding import SAME, Ints, settled, windows_of
 from folder.ops.op import Invalid, Unsupported
-from folder.ops.shapes import INT32, Partial
+from folder.ops.shapes import Partial
 from folder.ops.windows import Window
 from folder_kernels import Kernels
 
@@ -49,7 +49,7 @@ def _count(window: Window, size: Dim | None, auto_pad: str | None) -> Dim | None
     return None if dims.less(window.room(size), 0) else window.count(size)
 
 
-def _conv_shape(x: Fact, w: Fact, **attrs: Any) -> Partial | None:
+def conv_shape(x: Fact, w: Fact, **attrs: Any) -> Partial | None:
     if (found := _operands(x, w, **attrs)) is None:
         return None
     (batch, channels, *sizes), weight, moves = found
@@ -65,11 +65,11 @@ def _biased_type(shape: Partial | None, x: Fact, w: Fact, bias: Fact | None) -> 
 
 
 def _conv_type(x: Fact, w: Fact, bias: Fact | None = None, **attrs: Any) -> Fact:
-    return _biased_type(_conv_shape(x, w, **attrs), x, w, bias)
+    return _biased_type(conv_shape(x, w, **attrs), x, w, bias)
 
 
-def _convolved(k: Kernels, x: Array, w: Array, **attrs: Any) -> Array:
-    decided(_conv_shape(of_array(x), of_array(w), **attrs))
+def convolved(k: Kernels, x: Array, w: Array, **attrs: Any) -> Array:
+    decided(conv_shape(of_array(x), of_array(w), **attrs))
     moves = settled(windows_of(w.shape[2:], **attrs), x.shape[2:], attrs.get("auto_pad", ""))
     return windows.convolve(k, x, w, moves, attrs.get("group", 1))
 
@@ -93,28 +93,14 @@ def _conv_weights(x: Fact, w: Fact, bias: Fact | None = None, **_: Any) -> roles
     return _weights(w, bias, shape[0], lambda f: along(f, 0, len(shape)))
 
 
-def _conv_work(result: Fact, x: Fact, w: Fact, *_: Any, **__: Any) -> int:
+def conv_work(result: Fact, x: Fact, w: Fact, *_: Any, **__: Any) -> int:
     return windows.convolution_work(result, w)
 
 
-@ONNX.op("Conv", _conv_type, role=roles.Linear(_conv_weights), work=_conv_work)
+@ONNX.op("Conv", _conv_type, role=roles.Linear(_conv_weights), work=conv_work)
 @in_float32
 def conv(k: Kernels, x: Array, w: Array, bias: Array | None = None, **attrs: Any) -> Array:
-    return _biased(k, _convolved(k, x, w, **attrs), bias)
-
-
-def _integer_type(x: Fact, w: Fact, *_: Any, **attrs: Any) -> Fact:
-    return tensor(INT32, _conv_shape(x, w, **attrs))
-
-
-@ONNX.op("ConvInteger", _integer_type, work=_conv_work, since=10)
-def conv_integer(
-    k: Kernels, x: Array, w: Array, x_zero: Any = None, w_zero: Any = None, **attrs: Any
-) -> Array:
-    if x_zero is not None and x_zero.size != 1:
-        raise Unsupported("the input's zero point is not one number")
-    exact = _convolved(k, from_zero_point(x, x_zero, 0), from_zero_point(w, w_zero, 0), **attrs)
-    return wrapped_int32(exact)
+    return _biased(k, convolved(k, x, w, **attrs), bias)
 
 
 def _spread_size(window: Window, count: Dim | None, extra: int, auto_pad: str) -> Dim | None:

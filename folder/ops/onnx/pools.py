@@ -100,6 +100,8 @@ def _max_pool(
 @_pool("AveragePool")
 def _average_pool(k: Kernels, x: Array, moves: list[Window], counts: Ints, **attrs: Any) -> Array:
     padding = bool(attrs.get("count_include_pad"))
+    if padding and any(n != w.count(size) for n, w, size in zip(counts, moves, x.shape[2:])):
+        raise Unsupported("runtimes differ on whether what ceil_mode adds counts as padding")
     return windows.average_pool(k, x, moves, counts, counts_padding=padding)
 
 

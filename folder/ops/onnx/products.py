@@ -10,14 +10,14 @@ from folder.ir.facts import Fact, tensor
 from folder.ops import roles, shapes
 from folder.ops.families import in_float32
 from folder.ops.onnx.domain import ONNX
-from folder.ops.onnx.operands import agreed, dims_of, from_zero_point, wrapped_int32
+from folder.ops.onnx.operands import agreed, dims_of
 from folder.ops.op import Invalid, Unsupported
 from folder.ops.windows import PRODUCTS_PER_NANOSECOND, cells
 from folder_kernels import Kernels
 from folder_kernels.dtypes import FLOATS, is_float, widened
 
 
-def _work(result: Fact, a: Fact, *_: Any, transA: int = 0, **__: Any) -> int:
+def product_work(result: Fact, a: Fact, *_: Any, transA: int = 0, **__: Any) -> int:
     products = cells(result) * (a.static_shape or (1,))[-2:][0 if transA else -1]
     has_blas = is_float(a.dtype) or (a.dtype is not None and a.dtype.itemsize == 1)
     return products // PRODUCTS_PER_NANOSECOND if has_blas else 2 * products
@@ -40,7 +40,7 @@ def _matmul_weights(a: Fact, b: Fact) -> roles.Weights | None:
     "MatMul",
     _matmul_type,
     role=roles.Linear(_matmul_weights),
-    work=_work,
+    work=product_work,
     total=lambda a, b: a.dtype in FLOATS,
 )
 def matmul(k: Kernels, a: Array, b: Array) -> Array:
@@ -84,8 +84,8 @@ def _gemm_weights(
     return roles.Weights(1, -1, channels, spread, 2 if beta == 1 else None)
 
 
-@ONNX.op("Gemm", _matrix_gemm_type, role=roles.Linear(_gemm_weights), work=_work, since=7)
-@ONNX.op("Gemm", _gemm_type, role=roles.Linear(_gemm_weights), work=_work, since=29)
+@ONNX.op("Gemm", _matrix_gemm_type, role=roles.Linear(_gemm_weights), work=product_work, since=7)
+@ONNX.op("Gemm", _gemm_type, role=roles.Linear(_gemm_weights), work=product_work, since=29)
 @in_float32
 def gemm(
     k: Kernels,
@@ -110,14 +110,3 @@ def gemm(
     if beta == 0 and not np.isfinite(widened(c)).all():
         raise Unsupported("runtimes differ on whether a beta of 0 hides NaN and infinity in C")
     return k.binary("add", y, k.fill(y.shape, c if beta == 1 else c * y.dtype.type(beta)))
-
-
-def _integer_type(a: Fact, b: Fact, *_: Any) -> Fact:
-    return tensor(shapes.INT32, shapes.matrix_product(a.shape, b.shape))
-
-
-@ONNX.op("MatMulInteger", _integer_type, work=_work, since=10)
-def matmul_integer(k: Kernels, a: Array, b: Array, a_zero: Any = None, b_zero: Any = None) -> Array:
-    if any(x.ndim < 2 and z is not None and z.size > 1 for x, z in ((a, a_zero), (b, b_zero))):
-        raise Unsupported("a vector has more than one zero point")
-    return wrapped_int32(k.matmul(from_zero_point(a, a_zero, -2), from_zero_point(b, b_zero, -1)))

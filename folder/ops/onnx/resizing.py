@@ -170,8 +170,8 @@ def _axes(x: Array, roi: Any, scales: Any, sizes: Any, **attrs: Any) -> dict[int
         region = widened(roi).reshape(2, len(old)).tolist()
     axes = sorted(zip(chosen, map(_Axis, old, new, factors, *region)), key=lambda a: a[1].scale)
     changed = {at: axis for at, axis in axes if axis[2:] != (1, 0, 1)}
-    if any(axis.size == axis.length for axis in changed.values()):
-        raise Unsupported("runtimes differ on whether an axis that keeps its size is resampled")
+    if (changed and old == new) or any(axis.scale == 1 for axis in changed.values()):
+        raise Unsupported("runtimes differ on whether what keeps its size is resampled")
     return changed
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import FunctionProto, NodeProto, TypeProto, helper, shape_inference
 from onnx.checker import ValidationError
-from onnx.defs import OpSchema
+from onnx.defs import OpSchema, onnx_opset_version
 
 from folder.ir.dims import Dim, Expr
 from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Fact, Type, tensor
@@ -16,7 +16,7 @@ from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import Decoder, LocalFunction
 from folder.ops.op import Unsupported
 
-_RANK_ONLY = frozenset({"STFT", "MaxUnpool", "MaxRoiPool", "QLinearConv", "DeformConv"})
+_RANK_ONLY = frozenset({"STFT", "MaxUnpool", "MaxRoiPool", "DeformConv"})
 """Runtimes give other sizes than ONNX's inference, for some attributes or for small inputs."""
 
 
@@ -98,4 +98,5 @@ def expansion(schema: Any, node: Node, *operands: Fact | None) -> Graph:
     del body.output[len(node.outputs) :]
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     body.attribute_proto.extend(default for default in defaults if default.name)
-    return LocalFunction(body, Decoder(Header("onnx"), {})).instantiate(node)
+    opsets = {"": onnx_opset_version()}  # Bodies in other domains forget to import this one.
+    return LocalFunction(body, Decoder(Header("onnx"), opsets)).instantiate(node)

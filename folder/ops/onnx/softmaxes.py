@@ -15,10 +15,7 @@ from folder_kernels import Kernels
 
 
 def _shifted(k: Kernels, x: Array, axis: int) -> Array:
-    highest = k.reduce("maximum", x, [axis], True)
-    if not np.isfinite(highest).all():
-        raise Unsupported("runtimes differ on a row whose maximum is not finite")
-    return k.binary("subtract", x, highest)
+    return k.binary("subtract", x, k.reduce("maximum", x, [axis], True))
 
 
 def _softmax(k: Kernels, x: Array, axis: int) -> Array:
@@ -27,7 +24,8 @@ def _softmax(k: Kernels, x: Array, axis: int) -> Array:
 
 
 def _log_softmax(k: Kernels, x: Array, axis: int) -> Array:
-    shifted = _shifted(k, x, axis)
+    if np.isnan(shifted := _shifted(k, x, axis)).any():
+        raise Unsupported("runtimes differ on a row whose maximum is not finite")
     total = k.reduce("add", k.unary("exp", shifted), [axis], True)
     return k.binary("subtract", shifted, k.unary("log", total))
 
