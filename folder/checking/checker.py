@@ -1,0 +1,260 @@
+"""One check from start to end."""
+
+import importlib.util
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from typing import Any, Literal
+
+import numpy as np
+
+from folder.checking.draws import paired
+from folder.checking.judge import Judge
+from folder.checking.results import Comparison, Inconclusive, Mismatch, Shapes, Skipped, shapes_text
+from folder.checking.runtimes import (
+    Eager,
+    Feeds,
+    OnnxRuntime,
+    Refused,
+    Runner,
+    Runtime,
+    Unjudged,
+    Unloadable,
+    crosses_to_numpy,
+)
+from folder.checking.samples import Sampler
+from folder.checking.signatures import declared, interface_differences
+from folder.checking.subjects import Model, Subject
+from folder.checking.tolerance import Tolerance, finite_counts, largest_error
+from folder.checking.trials import Trial, Trials, shapes_of
+from folder.evaluation.inputs import specialize_inputs
+from folder.evaluation.values import conformed
+from folder.folding.options import Options
+from folder.ir.errors import FolderError, unknown_name
+from folder.ops.registry import dialect_of
+
+_INPUT_OPTIONS = ("input_shapes", "dims", "input_values", "trust_dim_names", "freeze_initializers")
+
+
+def check(
+    original: Model,
+    folded: Model,
+    *,
+    feeds: Feeds | Sequence[Feeds] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+    runtime: Literal["auto", "onnxruntime", "evaluate"] = "auto",
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    trust_dim_names: bool = True,
+    input_values: Mapping[str, Any] | None = None,
+    outputs: Sequence[str] | None = None,
+    freeze_initializers: bool = False,
+) -> Comparison:
+    """Compare the interfaces of two models, and then their results at several sizes.
+
+    `feeds` are real inputs to use instead of generated ones; what they leave out is generated.
+    The options from `input_shapes` on are those of `fold`, and say how the interface was meant to
+    change. Raises a FolderError if nothing could be compared.
+    """
+    options = Options(
+        input_shapes=input_shapes,
+        dims=dims,
+        trust_dim_names=trust_dim_names,
+        input_values=input_values,
+        outputs=outputs,
+        freeze_initializers=freeze_initializers,
+    )
+    settings = Settings(feeds, rtol, atol, seed, runtime)
+    return Checker(Subject.of(original), options, settings).compare(Subject.of(folded))
+
+
+@dataclass(frozen=True)
+class Settings:
+    feeds: Feeds | Sequence[Feeds] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    seed: int = 0
+    runtime: str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, number in (("rtol", self.rtol), ("atol", self.atol)):
+            if number is not None and not (isinstance(number, Real) and 0 <= number < np.inf):
+                raise FolderError(f"{name} must be a finite number, 0 or more, not {number!r}")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise FolderError(f"seed must be a whole number, 0 or more, not {self.seed!r}")
+        if self.runtime not in ("auto", "onnxruntime", "evaluate"):
+            raise FolderError(
+                f"runtime must be auto, onnxruntime or evaluate, not {self.runtime!r}"
+            )
+
+
+class Checker:
+    """Holds models against one original, as `options` were meant to change it."""
+
+    def __init__(self, original: Subject, options: Options, settings: Settings) -> None:
+        self.options, self.settings = options, settings
+        self.dialect = dialect_of(original.graph.header)
+        self.original = original.exposing(options.outputs) if options.outputs else original
+        # The original runs as it is, on inputs that fit the interface that was asked for.
+        self.intended = Subject(self.original.graph.copy())
+        specialize_inputs(self.intended.graph, **{k: getattr(options, k) for k in _INPUT_OPTIONS})
+        self.frozen = self._conformed(options.input_values or {}, self.original)
+        feeds = [settings.feeds] if isinstance(settings.feeds, Mapping) else settings.feeds
+        self.given = [self._conformed(each, self.intended) for each in feeds or [{}]]
+
+    def _conformed(self, feeds: Feeds, subject: Subject) -> dict[str, Any]:
+        if not isinstance(feeds, Mapping):
+            raise FolderError("feeds must map the names of inputs to arrays, or be a list of such")
+        inputs = {value.name: declared(value) for value in subject.graph.inputs}
+        everything = {value.name for value in self.original.graph.inputs}
+        named = {self.dialect.value_name(name): value for name, value in feeds.items()}
+        if strangers := sorted(named.keys() - everything):
+            raise unknown_name("feeds", strangers[0], "input", inputs)
+        return {k: conformed(k, value, inputs[k]) for k, value in named.items() if k in inputs}
+
+    def compare(self, folded: Subject, *, locate: bool = True) -> Comparison:
+        """With `locate`, a mismatch names the first inner value that differs."""
+        if folded.graph.header.dialect != self.original.graph.header.dialect:
+            raise FolderError("cannot compare an ONNX model with a TensorFlow graph")
+        found = list(interface_differences(self.intended.graph, folded.graph))
+        notes = [each for each in found if isinstance(each, str)]
+        if mismatches := tuple(each for each in found if isinstance(each, Mismatch)):
+            return Comparison(mismatches, None, notes=tuple(notes))
+        with ExitStack() as stack, np.errstate(all="ignore"):
+            failure = None
+            if obstacle := self._obstacle_to_onnxruntime():
+                if self.settings.runtime == "onnxruntime":
+                    raise FolderError(obstacle)
+                notes += [obstacle] * (self.settings.runtime == "auto")
+            else:
+                try:
+                    return self._run(OnnxRuntime(stack), folded, notes, locate)
+                except Unloadable as error:
+                    failure = Inconclusive(f"ONNX Runtime cannot load the original: {error}")
+                    if self.settings.runtime == "onnxruntime":
+                        raise failure from None
+                    notes.append(str(failure))
+            try:
+                return self._run(Eager(), folded, notes, locate)
+            except Inconclusive as error:
+                raise Inconclusive(
+                    f"{failure}; with evaluate, {error}" if failure else error
+                ) from None
+
+    def _obstacle_to_onnxruntime(self) -> str | None:
+        graph = self.original.graph
+        types = [*map(declared, graph.inputs), *(port.type for port in graph.ports if port.type)]
+        if self.settings.runtime == "evaluate":
+            return "evaluate was asked for"
+        if graph.header.dialect != "onnx":
+            return "ONNX Runtime does not run TensorFlow graphs"
+        if importlib.util.find_spec("onnxruntime") is None:
+            return "ONNX Runtime is not installed, so folder's own kernels are the judge"
+        if odd := [each.dtype for each in types if not crosses_to_numpy(each.dtype)]:
+            return f"ONNX Runtime exchanges no {odd[0]} tensors with Python"
+        return None
+
+    def _run(self, runtime: Runtime, folded: Subject, notes: list[str], locate: bool) -> Comparison:
+        settings, models = self.settings, paired(self.original, folded)
+        judge = Judge(models, runtime, Tolerance(settings.rtol, settings.atol), self.frozen)
+        tally = _Tally(judge, list(notes))
+        if models.pairs:
+            tally.notes.append(f"{models.pairs} pairs of random ops got the same draws")
+        with runtime.opened(models.original) as first, runtime.opened(models.folded) as second:
+            trust = self.options.trust_dim_names
+            samplers = (
+                Sampler(self.intended, g, settings.seed, trust_dim_names=trust) for g in self.given
+            )
+            each = (Trials(s, lambda feeds: first({**feeds, **self.frozen})) for s in samplers)
+            mismatches = tally.until_mismatch(
+                (trial for trials in each for trial in trials), second
+            )
+        if locate and mismatches and (name := (worst := mismatches[0]).name):
+            mismatches[0] = replace(worst, inner=judge.first_inner(name, worst.feeds))
+        return tally.comparison(mismatches)
+
+
+@dataclass
+class _Tally:
+    judge: Judge
+    notes: list[str]
+    runs: list[Shapes] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    largest_error: float = 0.0
+    compared: set[str] = field(default_factory=set)
+    """Outputs that had a finite element, from inputs that were not empty."""
+    unpaired: set[str] = field(default_factory=set)
+
+    def until_mismatch(self, trials: Iterable[Trial | Skipped], run: Runner) -> list[Mismatch]:
+        for trial in trials:
+            if isinstance(trial, Skipped):
+                self.skipped.append(trial)
+            elif mismatches := self._mismatches(trial, run):
+                return mismatches
+        return []
+
+    def _mismatches(self, trial: Trial, run: Runner) -> list[Mismatch]:
+        sizes, feeds = shapes_of(trial.feeds), trial.feeds
+        try:
+            actual = run(feeds)
+        except Unjudged as error:
+            self.skipped.append(Skipped(sizes, f"in the second model: {error}"))
+            return []
+        except Refused as error:
+            self.runs.append(sizes)
+            what = "does not load" if isinstance(error, Unloadable) else "fails"
+            return [
+                Mismatch("failure", None, f"the second model {what}: {error}", sizes, feeds=feeds)
+            ]
+        self.runs.append(sizes)
+        differences = self.judge.differences(trial, actual)
+        self.unpaired |= differences.keys() & self.judge.doubtful
+        mismatches = []
+        for name, expected in trial.expected.items():
+            if name in self.unpaired:
+                continue
+            if found := differences.get(name):
+                detail = f"output {name!r}{found.detail}"
+                mismatches.append(
+                    Mismatch(found.kind, name, detail, sizes, found.error, None, feeds)
+                )
+            if not found or found.kind == "value":
+                self.largest_error = max(self.largest_error, largest_error(expected, actual[name]))
+            if not trial.is_empty and finite_counts(expected)[0]:
+                self.compared.add(name)
+        return mismatches
+
+    def comparison(self, mismatches: list[Mismatch]) -> Comparison:
+        reasons = {
+            port.name: "depends on random ops that could not be paired"
+            if port.name in self.unpaired
+            else "was empty or not finite in every run"
+            for port in self.judge.original.graph.ports
+            if port.name in self.unpaired or not (mismatches or port.name in self.compared)
+        }
+        blind = [f"output {name!r} {reason}" for name, reason in reasons.items()]
+        if not mismatches and not self.runs:
+            first = self.skipped[0]
+            where = f" with {shapes_text(first.sizes)}" if first.sizes else ""
+            raise Inconclusive(
+                f"the original refused every input that was tried ({len(self.skipped)} skipped); "
+                f"give real ones with --feed. It said{where}: {first.reason}"
+            )
+        if not mismatches and not self.compared - self.unpaired:
+            raise Inconclusive(f"nothing was compared: {next(iter(blind), 'there are no outputs')}")
+        excused = [
+            f"output {name!r} is beyond the tolerance, but rounding moves the original as far"
+            for name in self.judge.excused
+        ]
+        return Comparison(
+            mismatches=tuple(mismatches),
+            runtime=self.judge.runtime.name,
+            runs=tuple(self.runs),
+            skipped=tuple(self.skipped),
+            largest_error=self.largest_error,
+            uncompared=tuple(reasons),
+            notes=(*self.notes, *excused, *blind),
+        )

@@ -1,0 +1,127 @@
+"""Giving the random ops of two models the same draws, by giving them the same seeds."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from folder.checking.subjects import Subject, upstream, within
+from folder.evaluation.eager import Evaluator, NodeError
+from folder.evaluation.rules import apply_rule, is_pure
+from folder.evaluation.values import fact_of
+from folder.ir.graph import Graph, Header
+from folder.ir.nodes import Node
+from folder.ops.registry import lookup
+
+_FIRST_SEED, _SEED_STEP = 1_000_003, 7919
+"""Far apart, since ONNX Runtime's generator starts alike from seeds that are close."""
+
+
+class Pairing(NamedTuple):
+    original: Subject
+    folded: Subject
+    pairs: int = 0
+    doubtful: frozenset[str] = frozenset()
+    """Outputs that depend on draws whose pairing is a guess: a difference there proves nothing."""
+
+
+def paired(original: Subject, folded: Subject) -> Pairing:
+    if not (has_draws(original.graph) or has_draws(folded.graph)):
+        return Pairing(original, folded)
+    graphs = [original.graph.copy(), folded.graph.copy()]
+    left, right = ([n for n in _draws(g) if not n.attrs.get("seed")] for g in graphs)
+    groups: list[Sequence[Node]] = []
+    for key in (lambda n: n.name, lambda n: n.outputs[0].name, lambda n: n.op_type):
+        firsts, seconds = _unique(left, key), _unique(right, key)
+        groups += [(node, seconds[name]) for name, node in firsts.items() if name in seconds]
+        taken = {node for group in groups for node in group}
+        left, right = ([node for node in side if node not in taken] for side in (left, right))
+    # Draws that are left over in one model alone are a real difference, such as two merged.
+    guessed = {*left, *right} if left and right else set()
+    groups += zip(left, right)
+    pairs, shared = len(groups), min(len(left), len(right))
+    groups += [(node,) for node in left[shared:] + right[shared:]]
+    for number, group in enumerate(groups):
+        for node in group:
+            _seed(node, _FIRST_SEED + number * _SEED_STEP, graphs[0].header)
+    doubtful = frozenset(name for graph in graphs for name in _depending(graph, guessed))
+    return Pairing(Subject(graphs[0]), Subject(graphs[1]), pairs, doubtful)
+
+
+def has_draws(graph: Graph) -> bool:
+    return any(_is_draw(n, graph.header) or _calls_draws(n) for n in graph.walk() if n.is_op)
+
+
+def _is_draw(node: Node, header: Header) -> bool:
+    op = lookup(node, header) if node.is_op else None
+    if op is None or not op.random:
+        return False
+    try:
+        return not is_pure(op, [value and value.fact for value in node.operands], node.attrs)
+    except Exception:  # A malformed node is its runtime's business.
+        return True
+
+
+def _calls_draws(node: Node) -> bool:
+    return node.function is not None and has_draws(node.function.instantiate(node))
+
+
+def _draws(graph: Graph) -> list[Node]:
+    """Those that an output depends on."""
+    live = upstream(graph, graph.outputs)
+    nodes = (inner for node in graph.nodes() if node in live for inner in within(node))
+    return [node for node in nodes if _is_draw(node, graph.header)]
+
+
+def _unique(nodes: Sequence[Node], key: Any) -> dict[tuple[str, str], Node]:
+    keys = [(key(node), node.op_type) for node in nodes]
+    counts = Counter(keys)
+    return {each: node for each, node in zip(keys, nodes) if each[0] and counts[each] == 1}
+
+
+def _seed(node: Node, seed: int, header: Header) -> None:
+    is_float = header.dialect == "onnx" and node.op_type != "Dropout"
+    node.attrs, node.edited = {**node.attrs, "seed": float(seed) if is_float else seed}, True
+
+
+def _depending(graph: Graph, draws: set[Node]) -> list[str]:
+    """The outputs that depend on `draws`, or on draws in a function, which all calls share."""
+    tainted: set[Node] = set()
+    for node in graph.nodes():
+        own = any(each in draws or _calls_draws(each) for each in within(node))
+        if own or not tainted.isdisjoint(graph.predecessors(node)):
+            tainted.add(node)
+    return [port.name for port, value in zip(graph.ports, graph.outputs) if value.node in tainted]
+
+
+class DrawingEvaluator(Evaluator):
+    """Stands in for random ops. What matters is that equal draws give equal numbers, and only they.
+
+    The numbers lie in [0, 1], whatever the op's distribution.
+    """
+
+    def call(self, node: Node, header: Header, inputs: Sequence[Any]) -> list[Any]:
+        op = lookup(node, header)
+        facts = [None if x is None else fact_of(x) for x in inputs] if op and op.random else []
+        if op is None or not op.random or is_pure(op, facts, node.attrs):
+            return super().call(node, header, inputs)
+        if op.compute:
+            return super().call(node, header, inputs)
+        settings = sorted((k, str(v)) for k, v in node.attrs.items() if not k.startswith("_"))
+        generator = np.random.default_rng(zlib.crc32(repr(settings).encode()))
+        try:
+            results = []
+            for fact in apply_rule(op, facts, node.attrs, len(node.outputs)):
+                if fact.dtype is None or fact.static_shape is None:
+                    return super().call(node, header, inputs)
+                draws = np.asarray(generator.random(fact.static_shape))
+                results.append(
+                    np.asarray(draws < 0.5 if fact.dtype.kind in "iub" else draws, fact.dtype)
+                )
+        except NodeError:
+            raise
+        except Exception as error:
+            raise NodeError(node, error) from error
+        return results

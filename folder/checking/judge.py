@@ -1,0 +1,96 @@
+"""Judging the results of one run."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from folder.checking import rounding
+from folder.checking.draws import Pairing
+from folder.checking.runtimes import Feeds, Refused, Runtime, crosses_to_numpy
+from folder.checking.subjects import upstream
+from folder.checking.tolerance import Difference, Tolerance, difference
+from folder.checking.trials import Trial
+from folder.ir.errors import FolderError
+
+_VALUES_AT_ONCE = 256
+
+
+class Judge:
+    def __init__(
+        self, models: Pairing, runtime: Runtime, tolerance: Tolerance, frozen: Feeds
+    ) -> None:
+        """`frozen` are the inputs that only the original still takes."""
+        self.original, self.folded = models.original, models.folded
+        self.doubtful = models.doubtful
+        self.runtime, self.tolerance, self.frozen = runtime, tolerance, frozen
+        self.excused: dict[str, None] = {}
+        """Outputs that were beyond the tolerance, but no further than rounding moves them."""
+
+    def differences(self, trial: Trial, actual: Mapping[str, Any]) -> dict[str, Difference]:
+        found = {}
+        for name, expected in trial.expected.items():
+            suspect = difference(expected, actual[name], self.tolerance)  # Needs no inference.
+            if suspect and (each := difference(expected, actual[name], self._tolerance(name))):
+                found[name] = each
+        if rounding.is_adaptive(self.tolerance):
+            self._excuse_rounding(trial, actual, found)
+        return found
+
+    def _tolerance(self, output: str) -> Tolerance:
+        return replace(self.tolerance, precision=rounding.precision(self.original, output))
+
+    def _excuse_rounding(
+        self, trial: Trial, actual: Mapping[str, Any], found: dict[str, Difference]
+    ) -> None:
+        noises = {
+            name: rounding.Noise(trial.expected[name])
+            for name, each in found.items()
+            if each.kind == "value" and name not in self.doubtful
+        }
+        probes = rounding.probes(self.original, {**trial.feeds, **self.frozen})
+        for number, (subject, feeds) in enumerate(probes if noises else ()):
+            try:
+                probed = self.runtime.run_once(subject, feeds)
+            except Refused:
+                return
+            for name, noise in list(noises.items()):
+                noise.add(probed[name])
+                left = difference(
+                    trial.expected[name], actual[name], self._tolerance(name), noise.slack
+                )
+                if left is None:
+                    self.excused[name] = None
+                    del found[name], noises[name]
+                elif number and not noise.might_explain(left.error or 0):
+                    del noises[name]
+            if not noises:
+                return
+
+    def first_inner(self, output: str, feeds: Feeds) -> str | None:
+        """The first value on the way to `output` that both models have, and that differs."""
+        tolerance = self._tolerance(output)
+        with suppress(Refused, FolderError):  # Not every value can be made an output.
+            for names in self._shared_values(output):
+                expected = self.runtime.run_once(
+                    self.original.exposing(names), {**feeds, **self.frozen}
+                )
+                actual = self.runtime.run_once(self.folded.exposing(names), feeds)
+                for name in names:
+                    if difference(expected[name], actual[name], tolerance):
+                        return name
+        return None
+
+    def _shared_values(self, output: str) -> Iterator[list[str]]:
+        graph, facts = self.original.graph, self.original.facts
+        ends = [value for port, value in zip(graph.ports, graph.outputs) if port.name == output]
+        needed, inputs = upstream(graph, ends), set(graph.inputs)
+        names = [
+            name
+            for name, value in self.original.values.items()
+            if value.node in needed and value not in inputs and name != output
+            if name in self.folded.values
+            if self.runtime.name == "evaluate" or crosses_to_numpy(facts[value].dtype)
+        ]
+        for start in range(0, len(names), _VALUES_AT_ONCE):
+            yield names[start : start + _VALUES_AT_ONCE]

@@ -1,0 +1,63 @@
+"""The process that ONNX Runtime runs in. It is started as a script, and imports none of folder.
+
+Requests are pickles on standard input, and each gets one pickled answer: (error, result).
+"""
+
+import os
+import pickle
+import signal
+import sys
+import threading
+from typing import Any
+
+RUN_SECONDS = 600
+"""Generated inputs can keep a loop going for ever."""
+
+
+class Sessions:
+    def __init__(self) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        self.ort, self.sessions = onnxruntime, dict[int, Any]()
+
+    def open(self, key: int, model: str | bytes) -> None:
+        options = self.ort.SessionOptions()
+        options.graph_optimization_level = self.ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_cpu_mem_arena = False  # An arena would keep the largest run's memory.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self.sessions[key] = self.ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def run(self, key: int, feeds: dict[str, Any]) -> dict[str, Any]:
+        session, options = self.sessions[key], self.ort.RunOptions()
+        names = list(dict.fromkeys(output.name for output in session.get_outputs()))
+        timer = threading.Timer(RUN_SECONDS, setattr, (options, "terminate", True))
+        timer.start()
+        try:
+            return dict(zip(names, session.run(names, feeds, options)))
+        finally:
+            timer.cancel()
+
+    def close(self, key: int) -> None:
+        self.sessions.pop(key, None)
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when this ends.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What the runtime prints must not get among the answers.
+    sessions = None
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+        method, *arguments = pickle.load(sys.stdin.buffer)
+        try:
+            sessions = sessions or Sessions()
+            answer = pickle.dumps((None, getattr(sessions, method)(*arguments)))
+        except Exception as error:
+            answer = pickle.dumps((str(error) or type(error).__name__, None))
+        answers.write(answer)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    serve()

@@ -1,0 +1,62 @@
+"""Comparing what two models take and give."""
+
+from collections.abc import Iterator, Mapping
+
+from folder.checking.results import Mismatch
+from folder.ir.facts import Type
+from folder.ir.graph import Graph
+from folder.ir.nodes import Value
+
+
+def declared(value: Value) -> Type:
+    return (value.declared and value.declared.type) or Type(kind="unknown")
+
+
+def has_default(value: Value) -> bool:
+    return bool(value.node.inputs) or "default" in value.node.attrs
+
+
+def interface_differences(original: Graph, folded: Graph) -> Iterator[Mismatch | str]:
+    """A Mismatch for what would break a caller of `original`, and a note for what would not."""
+    inputs = [{value.name: declared(value) for value in g.inputs} for g in (original, folded)]
+    outputs = [
+        {p.name: p.type or Type(kind="unknown") for p in g.ports} for g in (original, folded)
+    ]
+    yield from _differences("input", *inputs)
+    yield from _differences("output", *outputs)
+    required = {value.name for value in folded.inputs if not has_default(value)}
+    for value in original.inputs:
+        if has_default(value) and value.name in required:
+            yield Mismatch("interface", value.name, f"input {value.name!r} has lost its default")
+
+
+def _differences(
+    side: str, old: Mapping[str, Type], new: Mapping[str, Type]
+) -> Iterator[Mismatch | str]:
+    for name in {**old, **new}:
+        if name not in old or name not in new:
+            model = "first" if name in old else "second"
+            yield Mismatch("interface", name, f"{side} {name!r} is only in the {model} model")
+        elif (before := str(old[name])) != (after := str(new[name])):
+            detail = f"{side} {name!r} is declared {before}, and then {after}"
+            # An output's declared shape may be stale or refined. The runs compare the true one.
+            narrowed = side == "input" and not _admits(new[name], old[name])
+            breaks = narrowed or _contradict(old[name], new[name])
+            yield Mismatch("interface", name, detail) if breaks else detail
+    if old.keys() == new.keys() and list(old) != list(new):
+        name = next(a for a, b in zip(old, new) if a != b)
+        yield Mismatch("interface", name, f"the {side}s are in another order, from {name!r} on")
+
+
+def _contradict(a: Type, b: Type) -> bool:
+    if "unknown" in (a.kind, b.kind):
+        return False
+    return a.kind != b.kind or (a.dtype is not None and b.dtype is not None and a.dtype != b.dtype)
+
+
+def _admits(wide: Type, narrow: Type) -> bool:
+    if wide.shape is None or narrow.shape is None:
+        return wide.shape is None
+    return len(wide.shape) == len(narrow.shape) and all(
+        not isinstance(size, int) or size == other for size, other in zip(wide.shape, narrow.shape)
+    )

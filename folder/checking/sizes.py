@@ -1,0 +1,169 @@
+"""Choosing the sizes of dynamic dims.
+
+A model does not declare which sizes it needs: an image 48 high, or a mask as long as the past and
+the new tokens together. So sizes are searched for. A change that moves the failure to another node
+is progress, and the search goes on from the failure that lies deepest in the model.
+"""
+
+import heapq
+import itertools
+import re
+import time
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+
+from folder.checking.samples import Sampler, Sizes
+from folder.checking.subjects import Subject
+from folder.evaluation.inference import Inference, Symbols
+from folder.ir.facts import tensor
+from folder.ops.op import Invalid
+
+_FIRST_SIZES = (2, 3, 5, 7, 4, 6)
+_LADDER = (4, 8, 16, 32, 48, 64, 28, 96, 128, 160, 224, 256, 299, 320, 384, 512, 640, 1024)
+_LONG = (2048, 3000, 4096, 16000)
+_MAX_VOLUME = 1 << 21
+_MAX_VARIATIONS = 32
+_SEARCH_ATTEMPTS, _REPAIR_ATTEMPTS = 1500, 24
+_SEARCH_SECONDS = 120
+_NODE_NAME = re.compile(r"(?:Name:|at node )'([^']+)'")
+
+Attempt = Callable[[Sizes], str | None]
+"""Runs the original. Returns why it refuses, or None if it accepts."""
+
+
+def first_sizes(axes: Mapping[Hashable, int]) -> Sizes:
+    """Small, and different from each other."""
+    return dict(zip(axes, itertools.chain(_FIRST_SIZES, itertools.cycle(range(8, 20)))))
+
+
+def variations(base: Sizes) -> Iterator[tuple[Sizes, Collection[Hashable]]]:
+    """Sizes around accepted ones, each with the dims that are its point."""
+    ties = _classes(base)
+    changes: list[Sizes] = [dict.fromkeys(base, 1)]
+    for size in (lambda n: 1, lambda n: 2 * n if n >= 16 else n + 11, lambda n: 0):
+        changes += [{dim: size(base[dim]) for dim in tied} for tied in ties[: _MAX_VARIATIONS // 4]]
+    changes += [dict.fromkeys(base, 4), *({dim: 1} for dim in base)]
+    seen = {tuple(base.values())}
+    for change in changes:
+        sizes = base | change
+        if (key := tuple(sizes.values())) not in seen and len(seen) <= _MAX_VARIATIONS:
+            seen.add(key)
+            yield sizes, change.keys()
+
+
+def _classes(labels: Mapping[Hashable, int]) -> list[list[Hashable]]:
+    classes: dict[int, list[Hashable]] = {}
+    for dim, label in labels.items():
+        classes.setdefault(label, []).append(dim)
+    return list(classes.values())
+
+
+class Search:
+    def __init__(self, subject: Subject, sampler: Sampler) -> None:
+        self.subject, self.sampler = subject, sampler
+        self.deadline = time.monotonic() + _SEARCH_SECONDS
+
+    def find(self, start: Sizes, refusal: str, attempt: Attempt) -> Sizes | None:
+        """Any sizes that the original accepts."""
+        return self._best_first(start, refusal, attempt, self._all_moves, _SEARCH_ATTEMPTS)
+
+    def repair(
+        self, start: Sizes, fixed: Collection[Hashable], refusal: str, attempt: Attempt
+    ) -> Sizes | None:
+        """Accepted sizes in which other dims make up for the change to the `fixed` ones."""
+
+        def moves(sizes: Sizes) -> Iterator[Sizes]:
+            return (move for move in _relations(sizes) if move.keys().isdisjoint(fixed))
+
+        return self._best_first(start, refusal, attempt, moves, _REPAIR_ATTEMPTS)
+
+    def _best_first(
+        self,
+        start: Sizes,
+        refusal: str,
+        attempt: Attempt,
+        moves: Callable[[Sizes], Iterator[Sizes]],
+        budget: int,
+    ) -> Sizes | None:
+        tried, sites = {tuple(start.values())}, {site := self.site(start, refusal)}
+        frontier = [(-site[0], 0, start, moves(start))]
+        while frontier and len(tried) <= budget and time.monotonic() < self.deadline:
+            _, _, base, remaining = frontier[0]
+            if (move := next(remaining, None)) is None:
+                heapq.heappop(frontier)
+                continue
+            sizes = base | move
+            key = tuple(sizes.values())
+            if key in tried or self.sampler.dynamic_volume(sizes) > _MAX_VOLUME:
+                continue
+            tried.add(key)
+            if (reason := attempt(sizes)) is None:
+                return sizes
+            if (site := self.site(sizes, reason)) not in sites:
+                sites.add(site)
+                heapq.heappush(frontier, (-site[0], len(tried), sizes, moves(sizes)))
+        return None
+
+    def _all_moves(self, sizes: Sizes) -> Iterator[Sizes]:
+        axes = self.sampler.axes
+        inner = [dim for dim in sizes if axes[dim]]
+        ladder = list(dict.fromkeys([*_LADDER, *self._weight_dims, *_LONG]))
+        yield {dim: _FIRST_SIZES[axis % len(_FIRST_SIZES)] for dim, axis in axes.items()}
+        yield from itertools.islice(_relations(sizes), 4 * _REPAIR_ATTEMPTS)
+        yield dict.fromkeys(sizes, 2)
+        groups = [inner, *_classes(sizes), *_classes(axes), *([dim] for dim in sizes)]
+        # A size of 1 satisfies any broadcast and so shows little. It is the last resort.
+        for size in (*ladder, *range(2, 65), 1):
+            yield from (dict.fromkeys(group, size) for group in groups)
+        yield dict.fromkeys(sizes, 1)
+
+    @cached_property
+    def _weight_dims(self) -> list[int]:
+        """A dim that is declared dynamic often has to match a weight's."""
+        shapes = (
+            node.outputs[0].fact.static_shape
+            for node in self.subject.graph.walk()
+            if node.is_constant
+        )
+        return sorted({size for shape in shapes for size in shape or () if size > 1})[:32]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {node.label: place for place, node in enumerate(self.subject.graph.walk())}
+
+    def site(self, sizes: Sizes, refusal: str) -> tuple[int, str]:
+        """How deep in the model a failure lies, and what it is apart from the sizes involved."""
+        places = [
+            self._places[name] for name in _NODE_NAME.findall(refusal) if name in self._places
+        ]
+        return max(places) if places else self._first_invalid(sizes), re.sub(
+            r"[-\d, ]+", "", refusal
+        )
+
+    def _first_invalid(self, sizes: Sizes) -> int:
+        """For nodes without names, the type rules tell where it is that these sizes fail."""
+        symbols, graph, place = Symbols(), self.subject.graph, 0
+        facts = {value: symbols.of_input(value) for value in graph.inputs}
+        for value in self.sampler.inputs:
+            if facts[value].kind == "tensor":
+                facts[value] = tensor(facts[value].dtype, self.sampler.shape(value, sizes))
+        inference = Inference(symbols, strict=True)
+        with suppress(Invalid):
+            for node in graph.nodes():
+                place = self._places[node.label]
+                inference.extend(graph, [node], facts)
+            return 0
+        return place
+
+
+def _relations(sizes: Sizes) -> Iterator[Sizes]:
+    """Changes that make a dim the sum of two others, equal to another, or their difference."""
+    ties = _classes(sizes)
+    groups = [*reversed(ties), *([dim] for tied in ties if len(tied) > 1 for dim in tied)]
+    for relation in (lambda a, b: a + b, lambda a, b: a, lambda a, b: a - b, lambda a, b: a + 1):
+        for group in groups:
+            others = [size for dim, size in sizes.items() if dim not in group][:8]
+            pairs = itertools.permutations(others, 2) if len(others) > 1 else zip(others, [0])
+            found = dict.fromkeys(relation(a, b) for a, b in pairs)
+            yield from (dict.fromkeys(group, size) for size in found if size > 0)

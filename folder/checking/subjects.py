@@ -1,0 +1,74 @@
+"""A model under check, and the variants of it that a check runs."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+from onnx import ModelProto, ValueInfoProto
+
+from folder import api
+from folder.evaluation.inference import Facts, infer
+from folder.folding.outputs import select_outputs
+from folder.formats.onnx.reading import text_format
+from folder.ir.errors import FolderError
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Port, Value
+from folder.ops.registry import dialect_of
+
+Model: TypeAlias = Graph | ModelProto | str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Subject:
+    graph: Graph
+    source: Path | ModelProto | None = None
+    """The model as it came. A runtime gets this, so that our reader and writer hide no fault."""
+
+    @classmethod
+    def of(cls, model: Model) -> "Subject":
+        if isinstance(model, Graph):
+            return cls(model)
+        if isinstance(model, ModelProto):
+            return cls(api.from_onnx(model), model)
+        if isinstance(model, str | os.PathLike):
+            path = Path(model)
+            return cls(api.load(path), None if text_format(path) else path.absolute())
+        raise FolderError(f"expected a Graph, a ModelProto or a path, not {type(model).__name__}")
+
+    @cached_property
+    def facts(self) -> Facts:
+        return infer(self.graph)
+
+    @cached_property
+    def values(self) -> dict[str, Value]:
+        """In the order in which they are computed."""
+        return {v.name: v for node in self.graph.nodes() for v in node.outputs if v.name}
+
+    def exposing(self, names: Sequence[str]) -> "Subject":
+        """The part of the model that computes these values, with them as its outputs."""
+        graph = self.graph.copy()
+        select_outputs(graph, names, dialect_of(graph.header))
+        if graph.header.dialect == "onnx":  # A runtime should work out the types for itself.
+            graph.ports = [
+                p if p.type else Port(p.name, None, ValueInfoProto()) for p in graph.ports
+            ]
+        return Subject(graph)
+
+
+def upstream(graph: Graph, values: Iterable[Value]) -> set[Node]:
+    """The nodes that these values depend on."""
+    found: set[Node] = set()
+    stack = [value.node for value in values]
+    while stack:
+        if (node := stack.pop()) not in found:
+            found.add(node)
+            stack += graph.predecessors(node)
+    return found
+
+
+def within(node: Node) -> list[Node]:
+    """`node` and all nodes of its bodies."""
+    return [node, *(inner for body in node.bodies.values() for inner in body.walk())]

@@ -1,0 +1,123 @@
+"""The inputs that a check runs, each with the original's results."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from folder.checking.results import Shapes, Skipped
+from folder.checking.runtimes import Feeds, Refused, Runner, Unloadable
+from folder.checking.samples import STYLES, Sampler, Sizes, Style
+from folder.checking.signatures import declared
+from folder.checking.sizes import Search, first_sizes, variations
+from folder.checking.tolerance import finite_counts
+
+_LEAST_TRIALS = 3
+
+
+class Trial(NamedTuple):
+    feeds: Feeds
+    expected: dict[str, Any]
+    is_empty: bool = False
+    """A dim that was chosen is 0."""
+
+
+def shapes_of(feeds: Feeds) -> Shapes:
+    return {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
+
+
+class Trials:
+    """Yields a Trial for what the original accepts, and a Skipped for what it refuses."""
+
+    def __init__(self, sampler: Sampler, run: Runner) -> None:
+        self.sampler, self.run = sampler, run
+        self.serial = 0
+        dtypes = (declared(value).dtype for value in sampler.inputs)
+        discrete = any(dtype is not None and dtype.kind != "f" for dtype in dtypes)
+        self.styles = STYLES if discrete else STYLES[:2] if sampler.inputs else STYLES[:1]
+
+    def __iter__(self) -> Iterator[Trial | Skipped]:
+        sampler = self.sampler
+        for rank in sampler.ranks:
+            sampler.rank = rank
+            accepted, base = False, first_sizes(sampler.axes)
+            for setting in sampler.settings:
+                search = Search(sampler.subject, sampler)
+                if isinstance(first := self._trial(base, setting, self.styles), Skipped):
+                    yield first
+                    if (found := self._search(search, base, setting)) is None:
+                        continue
+                    base, first = found, self._trial(found, setting, self.styles)
+                accepted = True
+                yield first
+                yield from self._around(base, setting, search)
+            if accepted:
+                return
+
+    def _search(self, search: Search, start: Sizes, setting: Mapping[str, int]) -> Sizes | None:
+        """The values may be at fault too, so it searches with those that get furthest."""
+        if not start:
+            return None
+        refusals = {style: self._refusal(setting, style, start) or "" for style in self.styles}
+        style = max(reversed(self.styles[:3]), key=lambda s: search.site(start, refusals[s])[0])
+        return search.find(start, refusals[style], partial(self._refusal, setting, style))
+
+    def _around(
+        self, base: Sizes, setting: Mapping[str, int], search: Search
+    ) -> Iterator[Trial | Skipped]:
+        done = [base]
+        for sizes, fixed in variations(base):
+            if sizes in done:
+                continue
+            self.serial += 1
+            if isinstance(trial := self._trial(sizes, setting, self.styles), Skipped):
+                yield trial
+                attempt = partial(self._refusal, setting, self.styles[:3][-1])
+                repaired = search.repair(sizes, fixed, trial.reason, attempt)
+                if repaired is None or repaired in done:
+                    continue
+                sizes, trial = repaired, self._trial(repaired, setting, self.styles)
+            done.append(sizes)
+            yield trial
+        for _ in range(len(done), _LEAST_TRIALS if self.sampler.inputs else 0):
+            self.serial += 1
+            yield self._trial(base, setting, self.styles)
+        if self.sampler.optional and not self.sampler.given:
+            yield from self._overridden(base, setting)
+
+    def _overridden(self, sizes: Sizes, setting: Mapping[str, int]) -> Iterator[Trial]:
+        """A weight that can be fed must still be read."""
+        for floats_only in (False, True):
+            more = self.sampler.overrides(floats_only=floats_only)
+            if more and isinstance(trial := self._trial(sizes, setting, self.styles, more), Trial):
+                yield trial
+                return
+
+    def _trial(
+        self,
+        sizes: Sizes,
+        setting: Mapping[str, int],
+        styles: tuple[Style, ...],
+        more: Feeds | None = None,
+    ) -> Trial | Skipped:
+        """With the first style of values whose results are finite, or else the most nearly so."""
+        outcomes: list[tuple[int, Trial | Skipped]] = []
+        for style in styles:
+            feeds = {**self.sampler.feeds(sizes, setting, style, self.serial), **(more or {})}
+            try:
+                trial = Trial(feeds, self.run(feeds), 0 in sizes.values())
+            except Unloadable:
+                raise
+            except Refused as refusal:
+                outcomes.append((-1, Skipped(shapes_of(feeds), str(refusal))))
+                continue
+            finite, count = finite_counts(trial.expected)
+            if finite == count:
+                return trial
+            outcomes.append((finite, trial))
+        return max(outcomes, key=lambda outcome: outcome[0])[1]
+
+    def _refusal(self, setting: Mapping[str, int], style: Style, sizes: Sizes) -> str | None:
+        trial = self._trial(sizes, setting, (style,))
+        return trial.reason if isinstance(trial, Skipped) else None
