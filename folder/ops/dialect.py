@@ -52,6 +52,11 @@ class Dialect(ABC):
         return None
 
     @classmethod
+    def understands(cls, node: Node) -> bool:
+        """False if a later standard may have changed the op since we declared it."""
+        return True
+
+    @classmethod
     def standard_ops(cls) -> set[str]:
         return set()
 

@@ -47,7 +47,7 @@ def lookup(node: Node, header: Header) -> Op | None:
         return DIALECTS[header.dialect].fallback(node)
     if node.attrs and op.attributes is not None and not op.attributes.issuperset(node.attrs):
         return None
-    return op
+    return op if DIALECTS[header.dialect].understands(node) else None
 
 
 def dialect_of(header: Header) -> Dialect:

@@ -23,7 +23,8 @@ def refuse(self):
     raise PermissionError
 
 # Root may write anywhere, so stand in for a read-only install and home.
-next(v for k, v in vars(caching).items() if k.lstrip("_") == "CacheLocator").ensure_cache_path = refuse
+locator = next(v for k, v in vars(caching).items() if k.lstrip("_") == "CacheLocator")
+locator.ensure_cache_path = refuse
 print(Kernels("numba").binary("add", np.ones(2), np.ones(2)))
 """
 

@@ -84,7 +84,8 @@ def test_too_much_work_is_left_undone(text):
 
 def test_a_ladder_of_deferred_constants_is_computed_once():
     rungs = " ".join(f"h{i} = Mul(w{i}, half)  w{i + 1} = Add(h{i}, h{i})" for i in range(60))
-    text = f"(float[300,300] x) => (float[300,300] y) <float half = {{0.5}}> {{ {rungs} y = Add(x, w60) }}"
+    text = f"""(float[300,300] x) => (float[300,300] y) <float half = {{0.5}}> {{
+        {rungs} y = Add(x, w60) }}"""
     result, report = folded(model(text, w0=noise(300, 300)), (300, 300))
     assert ops(result) == {"Add": 1}
     assert sum(report.computed_bytes["numpy"].values()) <= 120 * 360_000

@@ -13,7 +13,8 @@ def flags(*shape):
 
 
 def test_an_if_on_a_provable_shape_is_inlined_with_unique_names():
-    branch = """If(c) <then_branch = t () => (float[N] o) <float k = {2}> { h = Mul(SOURCE, k) o = Sin(h) },
+    branch = """If(c) <then_branch = t () => (float[N] o) <float k = {2}> {
+        h = Mul(SOURCE, k) o = Sin(h) },
         else_branch = e () => (float[N] o) { o = Abs(SOURCE) }>"""
     original = model(f"""(float[N] x) => (float[N] y) <int64 zero = {{0}}> {{
         n = Size(x)  c = GreaterOrEqual(n, zero)
@@ -23,7 +24,8 @@ def test_an_if_on_a_provable_shape_is_inlined_with_unique_names():
 
 def test_an_inlined_branch_may_return_one_value_twice():
     original = model("""(float[N] x) => (float[N] a, float[N] b) <bool yes = {1}> {
-        a, b = If(yes) <then_branch = t () => (float[N] p, float[N] q) { p = Neg(x) q = Identity(p) },
+        a, b = If(yes) <then_branch = t () => (float[N] p, float[N] q) {
+        p = Neg(x) q = Identity(p) },
         else_branch = e () => (float[N] p, float[N] q) { p = Abs(x) q = Abs(x) }> }""")
     assert ops(folded(original, (2,))[0]) == {"Neg": 1, "Identity": 1}
 
@@ -32,7 +34,8 @@ def test_live_branches_see_outer_constants_and_free_outer_weights():
     original = model(
         """(float[N,100] x, bool flag) => (float[N,100] y) { y = If(flag) <
         then_branch = t () => (float[N,100] o) { v = Transpose(w)  o = MatMul(x, v) },
-        else_branch = e () => (float[N,100] p) { s = Shape(x)  r = Reshape(x, s)  p = Neg(r) }> }""",
+        else_branch = e () => (float[N,100] p) {
+        s = Shape(x)  r = Reshape(x, s)  p = Neg(r) }> }""",
         w=noise(100, 100),
     )
     result, _ = folded(original, *flags(2, 100))
@@ -40,7 +43,8 @@ def test_live_branches_see_outer_constants_and_free_outer_weights():
 
 
 def test_a_branch_that_would_make_a_later_op_fail_is_ruled_out():
-    original = model("""(float[N,4,T] x) => (float[?,?] y) <int64[1] one = {1}, int64[1] two = {2}> {
+    original = model("""(float[N,4,T] x) => (float[?,?] y)
+        <int64[1] one = {1}, int64[1] two = {2}> {
         s = Shape(x)  t = Gather(s, two)  c = Equal(t, one)
         h = If(c) <then_branch = a () => (float[] o) { o = Squeeze(x, two) },
                    else_branch = b () => (float[] p) { p = Identity(x) }>
@@ -48,8 +52,10 @@ def test_a_branch_that_would_make_a_later_op_fail_is_ruled_out():
     assert ops(folded(original, (3, 4, 1))[0]) == {"Squeeze": 1, "Transpose": 1}
 
 
-LOOP = """(float[1] x) => (float[?] y, float[?] all) <int64 n = {3}, bool go = {1}, float[1] w = {2}> {
-    y, all = Loop(n, go, START) <body = b (int64 i, bool c, float[?] a) => (bool d, float[?] e, float f) {
+LOOP = """(float[1] x) => (float[?] y, float[?] all)
+    <int64 n = {3}, bool go = {1}, float[1] w = {2}> {
+    y, all = Loop(n, go, START) <body = b (int64 i, bool c, float[?] a)
+    => (bool d, float[?] e, float f) {
     d = Identity(c)  s = Size(a)  f = Cast<to=1>(s)  e = STEP }> }"""
 
 
@@ -103,7 +109,8 @@ def calling(depth, last):
         h = lab.F{i + 1}(v)  out = lab.F{i + 1}(h) }}"""
         for i in range(depth)
     )
-    end = f'<domain: "lab", opset_import: ["": 18, "lab": 1]> F{depth} (v) => (out) {{ out = {last}(v) }}'
+    end = f"""<domain: "lab", opset_import: ["": 18, "lab": 1]> F{depth} (v) => (out) {{
+        out = {last}(v) }}"""
     return model(f"(float x) => (float y) {{ y = lab.F0(x) }} {functions} {end}", domains=["lab"])
 
 
@@ -118,7 +125,8 @@ def test_recursion_and_deep_nesting_are_refused():
         folder.simplify(calling(30, "Sin"))
     body = "o = Neg(x)"
     for _ in range(26):
-        body = f"o = If(flag) <then_branch = t () => (float o) {{ {body} }}, else_branch = e () => (float o) {{ o = Abs(x) }}>"
+        body = f"""o = If(flag) <then_branch = t () => (float o) {{ {body} }},
+            else_branch = e () => (float o) {{ o = Abs(x) }}>"""
     with pytest.raises(folder.FolderError, match="nested more than 24"):
         folder.simplify(model(f"(float x, bool flag) => (float o) {{ {body} }}"))
 

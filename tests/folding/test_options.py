@@ -21,7 +21,7 @@ def shapes(values):
 def test_pinning_a_dim_pins_it_everywhere(pin):
     result, _ = folded(model(DYNAMIC), {"x": noise(3, 4), "z": noise(3, 4)}, **pin)
     assert ops(result) == {"Mul": 1, "Div": 1}
-    assert shapes([*result.graph.input, *result.graph.output]) == dict.fromkeys("xzy", [3, 4])  # noqa: RUF024
+    assert shapes([*result.graph.input, *result.graph.output]) == {name: [3, 4] for name in "xzy"}
 
 
 def test_input_shapes_can_name_dims():

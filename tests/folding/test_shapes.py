@@ -6,7 +6,8 @@ import pytest
 from text_models import folded, model, noise, ops
 
 INTS = """int64 zero = {0}, int64 one = {1}, int64[1] i0 = {0}, int64[1] i1 = {1},
-    int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] rest = {-1}, int64[1] end = {9223372036854775807}"""
+    int64[1] i2 = {2}, int64[1] i4 = {4}, int64[1] rest = {-1},
+    int64[1] end = {9223372036854775807}"""
 DIMS = "s = Shape(x)  b = Gather(s, i0)  t = Gather(s, i1)"
 SIZES = [(2, 3, 4), (1, 1, 4), (0, 3, 4), (2, 0, 4), (0, 0, 4)]
 
@@ -46,7 +47,8 @@ def test_no_ops_go(no_op):
         ("m = Neg(end)  h = Slice(x, rest, m, i2, rest)", "Slice"),
         ("p = Constant<value_ints=[0,0,1,0,0,-1]>()  h = Pad(x, p)", "Pad"),
         (
-            "c = Constant<value=float[2,1,1,1] {1,1}>()  m = Mul(x, c)  h = ReduceSum<keepdims=0>(m, i0)",
+            """c = Constant<value=float[2,1,1,1] {1,1}>()  m = Mul(x, c)
+            h = ReduceSum<keepdims=0>(m, i0)""",
             "Mul",
         ),
     ],

@@ -105,7 +105,7 @@ SAVE_AND_FAIL = """
     path, how = sys.argv[1:]
     graph = folder.fold(folder.load(path)).graph
     if how == "kill":
-        models.save(graph, models.Path(path), progress=lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        models.save(graph, models.Path(path), progress=lambda *_: os.kill(os.getpid(), 9))
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, 60_000))
     try:

@@ -29,7 +29,8 @@ def files(draw):
         )
 
     proto = model(
-        """(bool c) => (float[] y) { y = If(c) <then_branch = t () => (float[] a) { a = Neg(inner) },
+        """(bool c) => (float[] y) {
+        y = If(c) <then_branch = t () => (float[] a) { a = Neg(inner) },
         else_branch = e () => (float[] b) { b = Add(w, k) }> }"""
     )
     proto.graph.node[0].attribute[0].g.initializer.append(tensor("inner"))

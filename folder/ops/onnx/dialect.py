@@ -51,6 +51,8 @@ class Onnx(Dialect):
     def fallback(cls, node: Node) -> Op | None:
         return long_tail.op_for(node)
 
+    understands = staticmethod(long_tail.is_understood)
+
     @classmethod
     def standard_ops(cls) -> set[str]:
         return {schema.name for schema in get_all_schemas()}
