@@ -224,7 +224,7 @@ def cast_elements(x: Array, dtype: DType) -> Any:
     return np.frompyfunc(lambda e: None if e is None else _negated(dims.equal(e, 0)), 1, 1)(x)
 
 
-def combiner(name: str) -> np.ufunc:
+def combiner(name: str) -> Any:
     """The binary kernel `name` on symbolic integers, in which None is unknown."""
     function = SYMBOLIC[name]
     return np.frompyfunc(lambda a, b: None if a is None or b is None else function(a, b), 2, 1)

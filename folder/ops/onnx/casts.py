@@ -13,6 +13,7 @@ from folder.ops.onnx.domain import ONNX
 from folder.ops.onnx.messages import dtype_of
 from folder.ops.op import Same, Unsupported
 from folder_kernels import Kernels
+from folder_kernels.domains import check_cast
 from folder_kernels.dtypes import (
     BOOL,
     COMPILED,
@@ -68,6 +69,7 @@ def _parsed(strings: Array, dtype: DType) -> Array:
 def _to_narrow_integer(k: Kernels, x: Array, dtype: DType) -> Array:
     if is_float(x.dtype) and (k.unary("rint", x) != x).any():
         raise Unsupported(f"runtimes differ on whether a cast to {dtype} rounds or truncates")
+    check_cast(x, dtype)  # Out of range, ONNX Runtime wraps a float and ONNX's reference gives 0.
     return k.cast(x, np.dtype(np.int32)).astype(dtype)
 
 
@@ -93,7 +95,7 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
         raise Unsupported(f"the round mode {round_mode!r} is unknown")
     is_nan = np.isnan(x) if saturate else clipped != x
     codes = np.where(is_nan, 255, exponent + 126 + goes_up[round_mode])
-    return codes.astype(np.uint8).view(_POWERS_OF_TWO)
+    return np.asarray(codes, np.uint8).view(_POWERS_OF_TWO)
 
 
 def _cannot_fail(source: DType | None, target: DType, saturate: int = 1, **_: Any) -> bool:
@@ -126,7 +128,7 @@ def cast(k: Kernels, x: Array, *, to: int, saturate: int = 1, round_mode: str = 
 
 
 def _cast_like_type(x: Fact, like: Fact, **_: Any) -> Fact:
-    # A trace would not see the type of `like`, so elements pass here, where all of them must fit.
+    # A trace would not see the type of `like`, so elements pass here, if they are sure to fit.
     passes = (
         isinstance(x.content, Elements)
         and x.dtype is not None

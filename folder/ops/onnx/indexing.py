@@ -62,7 +62,7 @@ def _element_offsets(shape: tuple[int, ...], indices: Array, axis: int) -> Array
         raise KernelError("the indices do not fit the data")
     if not indices.size:
         return indices
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = positions(indices, shape[axis])
     return np.asarray(np.ravel_multi_index(coordinates, shape))
 

@@ -150,8 +150,6 @@ def _dynamic_type(x: Fact) -> list[Fact]:
 @ONNX.op("DynamicQuantizeLinear", _dynamic_type, role=roles.Quantizer(), kernel="quantize")
 def quantize_dynamically(k: Kernels, x: Array) -> tuple[Array, Array, Array]:
     low, high = x.min(initial=0), x.max(initial=0)
-    if low == high:
-        raise Unsupported("runtimes differ on the scale of a tensor that holds only zeros")
-    scale = np.asarray((high - low) / 255, FLOAT32)
+    scale = _ONE if low == high else np.asarray((high - low) / 255, FLOAT32)
     zero = k.quantize(np.asarray(-low), scale, np.zeros((), _UINT8))
     return k.quantize(x, scale, zero), scale, zero
