@@ -40,7 +40,7 @@ def plan(
     graph = models.load(source)
     if svg:
         files.check_writable(svg)
-        if svg.exists() and any(map(svg.samefile, [source, *graph.header.weight_files])):
+        if svg.exists() and any(map(svg.samefile, (str(source), *graph.header.weight_files))):
             raise FolderError(f"--svg {svg}: that file holds the model")
     sizes = {name: options[name] for name in ("dims", "input_shapes")}
     result = plan_memory(graph, alignment=alignment, strided=strided, **sizes)

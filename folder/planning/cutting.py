@@ -171,8 +171,9 @@ class Cutter:
 
 
 def type_of(fact: Fact) -> Type:
-    shape = fact.shape if fact.kind == "tensor" else None
-    sizes = shape and tuple(d if isinstance(d, int) else dims.name_of(d) for d in shape)
+    if fact.shape is None or fact.kind != "tensor":
+        return Type(fact.dtype, None, fact.kind, fact.layout)
+    sizes = tuple(d if isinstance(d, int) else dims.name_of(d) for d in fact.shape)
     return Type(fact.dtype, sizes, fact.kind, fact.layout)
 
 

@@ -53,7 +53,7 @@ class Partitioning:
         require_ends(self.parts, "run")
         given = {value.name: fed for value, fed in bind(self._original, feeds).items()}
         in_transit: dict[int, Any] = {}
-        results = {}
+        results: dict[str, Any] = {}
         for part in self.parts:
             graph, nodes = part.graph, part.graph.nodes()
             arrived = {b.peer_index: in_transit.pop(b.peer_index) for b in part.incoming}

@@ -59,9 +59,9 @@ def peers(nodes: Iterable[Node], op_type: str, boundaries: Iterable[Boundary]) -
     wanted = {boundary.peer_index for boundary in boundaries}
     found: dict[int, Node] = {}
     for node in nodes:
-        if is_boundary(node, op_type) and (peer := peer_of(node)) in wanted:
-            if found.setdefault(peer, node) is not node:
-                raise FolderError(f"two {op_type}s have the peerIndex {peer}")
+        is_wanted = is_boundary(node, op_type) and (peer := peer_of(node)) in wanted
+        if is_wanted and found.setdefault(peer, node) is not node:
+            raise FolderError(f"two {op_type}s have the peerIndex {peer}")
     return found
 
 

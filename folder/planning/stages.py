@@ -128,7 +128,7 @@ def _schedule(order: list[_Unit]) -> None:
 
 
 def _postpone_weights(order: list[_Unit]) -> None:
-    """What is computed from weights alone goes beside its first reader, so that it need not cross."""
+    """What is computed from weights alone goes beside its first reader, to spare a crossing."""
     stages_of = defaultdict(list)
     for stage, engine in sorted({(unit.stage, unit.engine) for unit in order}):
         stages_of[engine].append(stage)
