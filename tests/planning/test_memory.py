@@ -146,7 +146,7 @@ def test_a_size_that_depends_on_data_is_outside():
 
 
 def test_dynamic_dims_need_values():
-    graph = parsed("g (float[batch,3] x, float[?] w) => (y) { a = Add(x, x) y = Mul(a, w) }")
+    graph = parsed("g (float[batch,3] x, float[?] w) => (y) { a = Add(w, w) y = Mul(a, x) }")
     with pytest.raises(folder.FolderError, match=r"dim 0 of the input 'w'.*--input-shape w:"):
         folder.plan_memory(graph, dims={"batch": 2})
     with pytest.raises(folder.FolderError, match=r"'batch'.*--dim batch=SIZE"):
