@@ -77,6 +77,8 @@ def _addressed_rows(k: Kernels, x: Array, indices: Array, batch: int = 0) -> tup
     depth, outer = batch + indices.shape[-1], indices.shape[:-1]
     if depth > x.ndim or x.shape[:batch] != outer[:batch]:
         raise KernelError("the indices do not fit the data")
+    if not x.size and not indices.shape[-1]:  # Neither operand bounds the number of tuples.
+        raise KernelError("empty indices address empty data")
     rows = k.copy(x).reshape(math.prod(x.shape[:depth]), math.prod(x.shape[depth:]))
     offsets = np.zeros(outer, INT64)
     if offsets.size:
