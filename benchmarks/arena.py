@@ -1,6 +1,6 @@
 """How close the arena comes to its lower bound. Prints a Markdown table.
 
-    python benchmarks/arena.py MODEL... [--light NAME...] [--size N] [--strided]
+    python benchmarks/arena.py MODEL... [--light NAME...] [--size N] [--strided] [--fold-all]
 
 Each input's first dynamic dim is set to 1, and any other to `--size`.
 """
@@ -31,6 +31,7 @@ def main() -> None:
     parser.add_argument("--light", nargs="*", default=[], help="models that onnx ships")
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--strided", action="store_true")
+    parser.add_argument("--fold-all", action="store_true", help="fold with no limit on growth")
     arguments = parser.parse_args()
     print("| model | tensors | arena | lower bound | excess | without reuse | copies saved |")
     print("|---|" + "--:|" * 6)
@@ -38,7 +39,7 @@ def main() -> None:
     for path in [*arguments.models, *light]:
         graph = folder.load(path)
         # A light model makes its weights with ConstantOfShape. They are not activations.
-        growth = None if path in light else "auto"
+        growth = None if path in light or arguments.fold_all else "auto"
         shapes = fixed_shapes(graph, arguments.size)
         folded = folder.fold(graph, input_shapes=shapes, max_growth=growth).graph
         plan = folder.plan_memory(folded, strided=arguments.strided)

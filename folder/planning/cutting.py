@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from folder.evaluation.inference import infer
-from folder.ir import dims
 from folder.ir.errors import FolderError
-from folder.ir.facts import Fact, Type
+from folder.ir.facts import Type
 from folder.ir.graph import Graph, Header
 from folder.ir.names import Namespace
 from folder.ir.nodes import Node, Port, Value, input_node
 from folder.ops import ge
 from folder.ops.registry import dialect_of
+from folder.planning.declarations import Types, type_of
 from folder.planning.gates import Gates
 from folder.planning.parts import Boundary, Part, is_input, names_in, peer_of, twin_of
 
@@ -48,7 +47,7 @@ class _Draft:
 class Cutter:
     def __init__(self, graph: Graph, stages: Sequence[tuple[str, list[Node]]]) -> None:
         self.graph, self.stages = graph, stages
-        self.facts, self.gates, self.dialect = infer(graph), Gates(graph), dialect_of(graph.header)
+        self.types, self.gates, self.dialect = Types(graph), Gates(graph), dialect_of(graph.header)
         self.ids = {node: at for at, node in enumerate(graph.nodes())}
         everything = list(graph.walk())
         self.names = Namespace(names_in(everything))
@@ -124,7 +123,7 @@ class Cutter:
         if self.gates.confines(source):
             raise FolderError(f"{label!r} cannot cross: it belongs to a branch or a while loop")
         producer, peer = self.homes[node], next(self.peer_indices)
-        declared = self._port(value) if value else Port("", type_of(ge.TOKEN))
+        declared = self.types.port(value) if value else Port("", type_of(ge.TOKEN))
         stem = label.replace(":", "_")  # TensorFlow takes a colon for the number of an output.
         port = declared._replace(name=self.names.fresh(f"{stem}/{ge.END}_{peer}"))
 
@@ -154,27 +153,6 @@ class Cutter:
         return draft.graph.add(
             Node(name, ge.DOMAIN, op_type, self.version, operands, [name], attrs)
         )
-
-    def _port(self, value: Value) -> Port:
-        """What is proved of `value`. Its annotation may be stale, so it only fills the gaps."""
-        proved = type_of(self.facts[value])
-        said = value.declared and self.dialect.declared_type(value.declared)
-        if value.declared and said and proved.dtype is None and said.kind != "tensor":
-            return value.declared._replace(
-                type=said
-            )  # A map, say, which only its message can tell.
-        if said and said.kind == "tensor" and proved.kind in ("tensor", "unknown"):
-            ranked = said.shape and (None,) * len(said.shape)
-            dtype = said.dtype if proved.dtype is None else proved.dtype
-            proved = Type(dtype, ranked if proved.shape is None else proved.shape)
-        return Port(value.name, proved)
-
-
-def type_of(fact: Fact) -> Type:
-    if fact.shape is None or fact.kind != "tensor":
-        return Type(fact.dtype, None, fact.kind, fact.layout)
-    sizes = tuple(d if isinstance(d, int) else dims.name_of(d) for d in fact.shape)
-    return Type(fact.dtype, sizes, fact.kind, fact.layout)
 
 
 def _with_boundary_ops(header: Header) -> Header:

@@ -12,7 +12,7 @@ from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Port, Value
 from folder.ops import ge
 from folder.ops.registry import dialect_of
-from folder.planning.cutting import type_of
+from folder.planning.declarations import type_of
 from folder.planning.parts import Part, peers
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from planning_support import assert_same, assert_sound, graphs_of_views, parsed
 
 import folder
 from folder.evaluation.inference import infer
 from folder.planning.arena import Packer
 from folder.planning.lifetimes import survey
+from planning_support import assert_same, assert_sound, graphs_of_views, parsed
 
 X = {"x": np.arange(6, dtype=np.float32).reshape(2, 3)}
 
@@ -156,7 +156,7 @@ def test_dynamic_dims_need_values():
     with pytest.raises(folder.FolderError, match="not of shape"):
         plan.run({"x": np.ones((1, 3)), "w": np.ones(3)})
     empty = folder.plan_memory(graph, dims={"batch": 0}, input_shapes={"w": [3]})
-    assert empty.size == 0
+    assert (empty.size, empty.tensors["y"].size) == (12, 0)
     assert empty.run({"x": np.ones((0, 3)), "w": np.ones(3)})["y"].shape == (0, 3)
 
 

@@ -7,9 +7,9 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from planning_support import assert_same, by_type, ops_of, parsed
 
 import folder
+from planning_support import assert_same, by_type, ops_of, parsed
 
 X = {"x": np.array([1, 2], np.float32)}
 DIAMOND = """g (float[2] x) => (float[2] y) <float[2] w = {3, 4}> {

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from planning_support import assert_same, by_type, run_in_onnxruntime, run_manifest
 
 import folder
 from folder.cli import main
+from planning_support import assert_same, by_type, run_in_onnxruntime, run_manifest
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
 X = {"x": np.array([1, 2], np.float32)}
@@ -126,13 +126,24 @@ def test_slips_in_the_op_types(tmp_path, command, supported, status, message):
     assert (tmp_path / "out").exists() == (status == 0)
 
 
-def test_a_boundary_needs_a_type(tmp_path, command):
-    text = "g (float[2] x) => (float[2] y) %s { a = local.Strange(x) y = Mul(a, a) }"
-    arguments = tmp_path / "out", "--supported", "Mul"
-    status, _, errors = command("partition", written(tmp_path, text=text % ""), *arguments)
-    assert status == 2
-    assert "'a' crosses" in errors
-    assert command("partition", written(tmp_path, text=text % "<float[2] a>"), *arguments)[0] == 0
+@pytest.mark.parametrize(
+    ("annotation", "reader", "status", "message"),
+    [
+        ("<int32[2] a>", "Cast<to=1>", 0, ""),
+        ("", "Relu", 0, "the rank of 'a' is unknown"),
+        ("", "Cast<to=1>", 2, "'a' crosses between partitions, but its type is unknown"),
+    ],
+)
+def test_the_type_of_an_unknown_ops_result(tmp_path, command, annotation, reader, status, message):
+    text = f"g (int8[2] x) => (float[2] y) {annotation} {{ a = local.Odd(x) y = {reader}(a) }}"
+    arguments = written(tmp_path, text=text), tmp_path, "--supported", "Cast,Relu", "--json"
+    code, printed, errors = command("partition", *arguments)
+    assert (code, bool(errors)) == (status, bool(message))
+    assert message in errors
+    if not status:
+        assert json.loads(printed)["boundaries"][0]["dtype"] == (
+            "int32" if annotation else "float32"
+        )
 
 
 def test_nothing_of_the_users_is_overwritten(tmp_path, command):
