@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from folder.evaluation import dataflow
 from folder.evaluation.values import conformed, fact_of
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import CAPTURE, STRUCTURE, Node, Value
 from folder.ops.op import Op, Unsupported
-from folder.ops.registry import lookup
+from folder.ops.registry import dialect_of, lookup
+from folder.ops.tf.domain import as_bytes
 from folder_kernels import NUMPY, Kernels
 
 _ENTER = Op(STRUCTURE, "Enter", lambda: [])
@@ -38,6 +40,8 @@ def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
 def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     """The checked feeds, by input. Inputs with a default may be left out."""
     inputs = {value.name: value for value in graph.inputs}
+    value_name = dialect_of(graph.header).value_name
+    feeds = {value_name(name): feed for name, feed in feeds.items()}
     if strangers := [name for name in feeds if name not in inputs]:
         raise FolderError(f"the model has no input {strangers[0]!r}; it has {list(inputs)}")
     bound = {}
@@ -45,6 +49,8 @@ def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
         if name in feeds:
             declared = value.declared and value.declared.type
             bound[value] = conformed(name, feeds[name], declared or Type())
+            if graph.header.dialect == "tf" and isinstance(bound[value], np.ndarray):
+                bound[value] = as_bytes(bound[value])
         elif not value.node.inputs and not value.node.attrs.get("default"):
             raise FolderError(f"no value is given for the input {name!r}")
     return bound
@@ -74,6 +80,8 @@ class Evaluator:
         self, graph: Graph, given: Mapping[Value, Any], captured: Sequence[Any] = ()
     ) -> list[Any]:
         nodes = graph.nodes()
+        if dataflow.has_gates(graph, nodes):
+            return dataflow.run(graph, given, self.source, self.call)
         uses = Counter(value for node in [*nodes, graph.sink] for value in node.inputs)
         values: dict[Any, Any] = {None: None, **given}
 

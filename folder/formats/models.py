@@ -1,26 +1,88 @@
 """Loading and saving, whatever the format."""
 
+import mmap
 import os
+import re
 from pathlib import Path
+from typing import Literal
 
 from folder.formats import files
-from folder.formats.onnx import reading, writing
+from folder.formats.graphdef import reading as graphdef_reading
+from folder.formats.graphdef import writing as graphdef_writing
+from folder.formats.onnx import reading, wire, writing
+from folder.ir.constants import DataFile
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 
 SIZE_THRESHOLD = 1024
 
+_Format = Literal["onnx", "graphdef", "saved model"]
+_TEXT_SUFFIXES = frozenset({".pbtxt", ".textproto", ".txtpb", ".prototxt"})
+_FIRST_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*)*+(\w*)")
+_TEXT_FIELDS: dict[bytes, _Format] = {
+    **dict.fromkeys([b"node", b"versions", b"version", b"library", b"debug_info"], "graphdef"),
+    **dict.fromkeys([b"saved_model_schema_version", b"meta_graphs"], "saved model"),
+    **dict.fromkeys([b"meta_info_def", b"graph_def"], "saved model"),
+}
+_GRAPHDEF_NODE_TAG = 0x0A
+_ONNX_GRAPH_FIELD = 7
+_FREEZE_IT = (
+    "is a SavedModel or a MetaGraph: freeze it into a GraphDef first, "
+    "with TensorFlow's convert_variables_to_constants_v2"
+)
+
 
 def load(path: Path) -> Graph:
+    if any(os.path.isfile(path / f"saved_model.{suffix}") for suffix in ("pb", "pbtxt")):
+        raise FolderError(f"{path} {_FREEZE_IT}")
     file = files.open_data(path)
     if not os.fstat(file.handle.fileno()).st_size:
         raise FolderError(f"{path} is empty")
     try:
-        return reading.read(path, file)
+        return _read(path, file)
     except FolderError as error:
         if str(error).startswith(str(path) + " "):
             raise
         raise FolderError(f"{path}: {error}") from None
+
+
+def _read(path: Path, file: DataFile) -> Graph:
+    with mmap.mmap(file.handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        found = _format(path, data)
+    if found == "onnx":
+        return reading.read(path, file)
+    if found == "saved model":
+        raise FolderError(f"{path} {_FREEZE_IT}")
+    if path.suffix.lower() in _TEXT_SUFFIXES:
+        return graphdef_reading.parse(files.read_text(path))
+    file.handle.seek(0)
+    return graphdef_reading.parse(file.handle.read())
+
+
+def _format(path: Path, data: mmap.mmap) -> _Format:
+    """Both frameworks use `.pb` and `.pbtxt`, so the fields at the top decide."""
+    suffix = path.suffix.lower()
+    if suffix in _TEXT_SUFFIXES:
+        first = _FIRST_FIELD.match(data[: 1 << 16])
+        return _TEXT_FIELDS.get(first[1] if first else b"", "onnx")
+    if _is_onnx_suffix(path):
+        return "onnx"
+    if suffix == ".meta" or path.name == "saved_model.pb" and data[0] != _GRAPHDEF_NODE_TAG:
+        return "saved model"
+    if data[0] == _GRAPHDEF_NODE_TAG:
+        return "graphdef"
+    try:
+        numbers = {field[0] for field in wire.fields(data, 0, len(data))}
+    except wire.Unusual:
+        return "onnx"
+    if _ONNX_GRAPH_FIELD in numbers or suffix != ".pb":
+        return "onnx"
+    return "saved model" if numbers == {1, 2} and data[0] == 0x08 else "graphdef"
+
+
+def _is_onnx_suffix(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return suffix == ".onnx" or (suffix not in _TEXT_SUFFIXES and bool(reading.text_format(path)))
 
 
 def save(
@@ -31,4 +93,14 @@ def save(
     progress: writing.Progress = lambda done, total: None,
 ) -> int:
     """Returns the bytes written."""
-    return writing.write(graph, path, external_data, size_threshold, progress)
+    if graph.header.dialect != "tf":
+        return writing.write(graph, path, external_data, size_threshold, progress)
+    if _is_onnx_suffix(path):
+        raise FolderError(
+            f"cannot write {path}: folder does not convert TensorFlow graphs to ONNX; "
+            "name a .pb or .pbtxt file"
+        )
+    if external_data:
+        raise FolderError(f"cannot write {path}: a GraphDef has no external data")
+    as_text = path.suffix.lower() in _TEXT_SUFFIXES
+    return graphdef_writing.write(graph, path, as_text=as_text, progress=progress)
