@@ -1,7 +1,7 @@
 """Control edges: what must still run before a node once its operands are gone."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from folder.ir.graph import Graph
@@ -29,8 +29,8 @@ class Anchor(NamedTuple):
 class Dependencies:
     """A node that is not anchored always runs and has no effect, so nothing need wait for it."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, is_kept: Callable[[Node], bool] = lambda _: False) -> None:
+        self.graph, self.is_kept = graph, is_kept
         self.anchored: dict[Node, Anchor] = {}
         for node in graph.nodes():
             self.update(node, self._op(node))
@@ -146,7 +146,7 @@ class Dependencies:
             op = self._op(source)
             if source.is_constant or (op and op.pure is True and not source.outputs):
                 earlier = graph.controls(source)
-                if len(earlier) <= 1 or graph.fan_out(source) == 1:
+                if (len(earlier) <= 1 or graph.fan_out(source) == 1) and not self.is_kept(source):
                     graph.remove_control(source, node)
                     for each in earlier:
                         graph.add_control(each, node)

@@ -1,6 +1,23 @@
 """Rewrites that need new nodes. Importing a module declares its rules."""
 
-from folder.folding.rewrites import absorption, branches, layout, map_chains, onnx_ops, shape_values
+from folder.folding.rewrites import (
+    absorption,
+    branches,
+    layout,
+    map_chains,
+    onnx_ops,
+    shape_values,
+    tf_ops,
+)
 from folder.folding.rewrites.engine import Rewriter
 
-__all__ = ["Rewriter", "absorption", "branches", "layout", "map_chains", "onnx_ops", "shape_values"]
+__all__ = [
+    "Rewriter",
+    "absorption",
+    "branches",
+    "layout",
+    "map_chains",
+    "onnx_ops",
+    "shape_values",
+    "tf_ops",
+]

@@ -16,6 +16,7 @@ from folder.ir.collector import collector_paused
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
 from folder.ir.graph import Graph
+from folder.ir.names import Namespace
 from folder.ir.nodes import Node, Value
 from folder.ops.tf.domain import DEVICE, SHARES_BUFFER, TF, type_of
 
@@ -52,16 +53,23 @@ def write(graph: Graph, path: Path, *, as_text: bool, progress: Callable[[int, i
     return len(data)
 
 
-def _name(node: Node) -> str:
-    """Folding may rename a value that is alone on its node."""
-    return node.outputs[0].name if node.outputs and node.outputs[0].name else node.name
+def _names(nodes: list[Node]) -> dict[Node, str]:
+    """A node is named after its first output, which folding may have renamed."""
+    wishes = {node: (node.outputs and node.outputs[0].name) or node.name for node in nodes}
+    spare, names, taken = Namespace(wishes.values()), {}, set()
+    for node in sorted(nodes, key=lambda node: node.proto is None):  # A file's names come first.
+        name = wishes[node]
+        if name in taken or (":" in name and node.proto is None):
+            name = spare.fresh(name.replace(":", "_"))
+        taken.add(names.setdefault(node, name))
+    return names
 
 
 class _Encoder:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.nodes = graph, graph.nodes()
         self.source = graph.proto if isinstance(graph.proto, Source) else Source({}, {})
-        self.names = {node: _name(node) for node in self.nodes}
+        self.names = _names(self.nodes)
         self.taken = set(self.names.values())
         self.ports = {v: at for node in self.nodes for at, v in enumerate(node.outputs) if at}
 
@@ -82,8 +90,8 @@ class _Encoder:
 
     def _node(self, node: Node, proto: Any) -> None:
         name = self.names[node]
-        if node.bodies or None in node.inputs or ":" in name:
-            raise FolderError("a GraphDef has no bodies, omitted operands or names with a colon")
+        if node.bodies or None in node.inputs:
+            raise FolderError("a GraphDef has neither bodies nor omitted operands")
         if node.proto is not None:
             proto.CopyFrom(node.proto)
         else:
