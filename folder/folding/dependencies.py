@@ -130,14 +130,18 @@ class Dependencies:
             node.is_op and not isinstance(self.role(node), Join | FrameEdge)
         )
 
-    def house(self, node: Node) -> None:
-        """A node's operands must all be in one frame, so move new constants into it."""
+    def house(self, node: Node) -> list[Node]:
+        """A node's operands must all be in one frame: move new constants there, and return them."""
         sources = list(self.graph.predecessors(node))
         inner = max(sources, key=lambda source: self.anchor(source).frames, default=node)
-        for source in sources:
-            if source.is_constant and self.anchor(source).frames < self.anchor(inner).frames:
-                self.graph.add_control(inner, source)
-                self.update(source, None)
+        frames = self.anchor(inner).frames
+        strays = [
+            each for each in sources if each.is_constant and self.anchor(each).frames < frames
+        ]
+        for constant in strays:
+            self.graph.add_control(inner, constant)
+            self.update(constant, None)
+        return strays
 
     def shortcut(self, node: Node) -> list[Node]:
         """Replace control edges from nodes that do nothing by those nodes' own. Returns them."""
