@@ -3,16 +3,18 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from folder.checking.subjects import Subject, upstream, within
-from folder.evaluation.eager import Evaluator, NodeError
+from folder.evaluation.eager import Evaluator
 from folder.evaluation.rules import apply_rule, is_pure
 from folder.evaluation.values import fact_of
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node
+from folder.ops.op import Invalid, Unsupported
 from folder.ops.registry import lookup
 
 _FIRST_SEED, _SEED_STEP = 1_000_003, 7919
@@ -97,31 +99,19 @@ def _depending(graph: Graph, draws: set[Node]) -> list[str]:
 
 
 class DrawingEvaluator(Evaluator):
-    """Stands in for random ops. What matters is that equal draws give equal numbers, and only they.
+    """Stands in for random ops that have no kernel, with numbers in [0, 1].
 
-    The numbers lie in [0, 1], whatever the op's distribution.
+    What matters is that ops with equal attributes, the seed among them, give equal numbers.
     """
 
     def call(self, node: Node, header: Header, inputs: Sequence[Any]) -> list[Any]:
         op = lookup(node, header)
-        facts = [None if x is None else fact_of(x) for x in inputs] if op and op.random else []
-        if op is None or not op.random or is_pure(op, facts, node.attrs):
-            return super().call(node, header, inputs)
-        if op.compute:
-            return super().call(node, header, inputs)
-        settings = sorted((k, str(v)) for k, v in node.attrs.items() if not k.startswith("_"))
-        generator = np.random.default_rng(zlib.crc32(repr(settings).encode()))
-        try:
-            results = []
-            for fact in apply_rule(op, facts, node.attrs, len(node.outputs)):
-                if fact.dtype is None or fact.static_shape is None:
-                    return super().call(node, header, inputs)
-                draws = np.asarray(generator.random(fact.static_shape))
-                results.append(
-                    np.asarray(draws < 0.5 if fact.dtype.kind in "iub" else draws, fact.dtype)
-                )
-        except NodeError:
-            raise
-        except Exception as error:
-            raise NodeError(node, error) from error
-        return results
+        if op and op.random and not op.compute:
+            settings = sorted((k, str(v)) for k, v in node.attrs.items() if not k.startswith("_"))
+            generator = np.random.default_rng(zlib.crc32(ascii(settings).encode()))
+            operands = [None if x is None else fact_of(x) for x in inputs]
+            with suppress(Invalid, Unsupported):
+                facts = apply_rule(op, operands, node.attrs, len(node.outputs))
+                if all(f.dtype is not None and f.static_shape is not None for f in facts):
+                    return [np.asarray(generator.random(f.static_shape), f.dtype) for f in facts]
+        return super().call(node, header, inputs)

@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
 RUN_SECONDS = 600
@@ -48,7 +49,7 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the runtime prints must not get among the answers.
     sessions = None
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while True:  # Until the parent closes the pipe.
         method, *arguments = pickle.load(sys.stdin.buffer)
         try:
             sessions = sessions or Sessions()
@@ -60,4 +61,5 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    serve()
+    with suppress(EOFError):
+        serve()

@@ -27,6 +27,12 @@ _MAX_VARIATIONS = 32
 _SEARCH_ATTEMPTS, _REPAIR_ATTEMPTS = 1500, 24
 _SEARCH_SECONDS = 120
 _NODE_NAME = re.compile(r"(?:Name:|at node )'([^']+)'")
+_RELATIONS: tuple[Callable[[int, int], int], ...] = (
+    lambda a, b: a + b,
+    lambda a, b: a,
+    lambda a, b: a - b,
+    lambda a, b: a + 1,
+)
 
 Attempt = Callable[[Sizes], str | None]
 """Runs the original. Returns why it refuses, or None if it accepts."""
@@ -66,7 +72,8 @@ class Search:
 
     def find(self, start: Sizes, refusal: str, attempt: Attempt) -> Sizes | None:
         """Any sizes that the original accepts."""
-        return self._best_first(start, refusal, attempt, self._all_moves, _SEARCH_ATTEMPTS)
+        found = self._best_first(start, refusal, attempt, self._all_moves, _SEARCH_ATTEMPTS)
+        return found and _untied(found, attempt)
 
     def repair(
         self, start: Sizes, fixed: Collection[Hashable], refusal: str, attempt: Attempt
@@ -157,11 +164,25 @@ class Search:
         return place
 
 
+def _untied(sizes: Sizes, attempt: Attempt) -> Sizes:
+    """The search moves dims together. Those that need not be equal become small and different."""
+    for tied in _classes(sizes):
+        parts = [[dim for dim in tied if dim != odd] for odd in tied] + [[dim] for dim in tied]
+        for part in parts[:_REPAIR_ATTEMPTS] if len(tied) > 1 else ():
+            size = sizes[part[0]]
+            is_tied = any(sizes[dim] == size for dim in tied if dim not in part)
+            spare = next(n for n in itertools.count(2) if n not in sizes.values())
+            if is_tied and all(sizes[dim] == size for dim in part):
+                changed = sizes | dict.fromkeys(part, spare)
+                sizes = changed if attempt(changed) is None else sizes
+    return sizes
+
+
 def _relations(sizes: Sizes) -> Iterator[Sizes]:
     """Changes that make a dim the sum of two others, equal to another, or their difference."""
     ties = _classes(sizes)
     groups = [*reversed(ties), *([dim] for tied in ties if len(tied) > 1 for dim in tied)]
-    for relation in (lambda a, b: a + b, lambda a, b: a, lambda a, b: a - b, lambda a, b: a + 1):
+    for relation in _RELATIONS:
         for group in groups:
             others = [size for dim, size in sizes.items() if dim not in group][:8]
             pairs = itertools.permutations(others, 2) if len(others) > 1 else zip(others, [0])

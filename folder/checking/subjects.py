@@ -34,9 +34,15 @@ class Subject:
         if isinstance(model, ModelProto):
             return cls(api.from_onnx(model), model)
         if isinstance(model, str | os.PathLike):
-            path = Path(model)
-            return cls(api.load(path), None if text_format(path) else path.absolute())
+            return cls.loaded(api.load(model), Path(model))
         raise FolderError(f"expected a Graph, a ModelProto or a path, not {type(model).__name__}")
+
+    @classmethod
+    def loaded(cls, graph: Graph, path: Path) -> "Subject":
+        is_native = (
+            not text_format(path) and path.suffix != ".ort"
+        )  # That suffix is another format.
+        return cls(graph, path.absolute() if is_native else None)
 
     @cached_property
     def facts(self) -> Facts:

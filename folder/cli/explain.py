@@ -1,5 +1,92 @@
 """`folder explain`."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-def explain() -> None:
-    raise NotImplementedError
+from typer import Argument
+
+from folder.cli.flags import AsJson, with_fold_options
+from folder.cli.fold import fold_with_progress
+from folder.cli.terminal import print_json, say
+
+if TYPE_CHECKING:
+    from folder.folding.explaining import Story
+    from folder.folding.report import Report
+
+_SHOWN = 20
+
+
+@with_fold_options
+def explain(
+    source: Annotated[Path, Argument(metavar="MODEL", help="The model before folding.")],
+    node: Annotated[
+        str | None, Argument(metavar="[NODE]", help="A node, value or weight, old or new.")
+    ] = None,
+    *,
+    as_json: AsJson = False,
+    options: dict[str, Any],
+) -> None:
+    """Say what a fold makes of a node, or why nodes stay. Nothing is written."""
+    from folder.folding.report import FORMAT_VERSION
+    from folder.formats import models
+
+    report = fold_with_progress(models.load(source), options).report
+    if node is not None and as_json:
+        print_json({"format_version": FORMAT_VERSION, **report.explain(node).to_dict()})
+    elif node is not None:
+        _tell(report.explain(node))
+    elif as_json:
+        print_json(report.to_dict())
+    else:
+        _rank(report)
+
+
+def _rank(report: "Report") -> None:
+    say(f"{report.nodes_before:,} nodes become {report.nodes_after:,}")
+    if report.obstacles:
+        say()
+        say(f"{'nodes':>9}  why they stay")
+    for obstacle in report.obstacles[:_SHOWN]:
+        say(f"{obstacle.nodes:>9,}  {obstacle.reason}: {obstacle.detail}")
+        if len(obstacle.causes) > 1 or repr(obstacle.causes[0]) not in obstacle.detail:
+            say(f"{'':11}at {_listed(obstacle.causes, 3)}")
+        if obstacle.flag:
+            say(f"{'':11}{obstacle.flag} would change this")
+    if rest := report.obstacles[_SHOWN:]:
+        nodes = sum(each.nodes for each in rest)
+        say(f"{nodes:>9,}  {len(rest):,} more reasons, which --json lists")
+    if report.assumptions:
+        say()
+    for assumption in report.assumptions[:_SHOWN]:
+        say(f"assumed: {assumption}")
+    if more := report.assumptions[_SHOWN:]:
+        say(f"assumed: {len(more):,} more things, which --json lists")
+
+
+def _tell(story: "Story") -> None:
+    say(f"{story.op} {story.node!r}")
+    for step in story.steps:
+        reason = f" ({step.reason})" if step.reason else ""
+        last = f", once {step.cause!r} had no need of it" if step.outcome == "removed" else ""
+        say(f"  {step.outcome}{reason}: {step.detail}{last if step.cause else ''}")
+        if step.flag:
+            say(f"  {step.flag} would change this")
+    if not story.steps:
+        say(
+            "  made by the fold"
+            if story.sources
+            else "  in the result"
+            if story.became
+            else "  gone"
+        )
+    stayed = any(step.outcome == "stayed" for step in story.steps)
+    if story.became and not stayed and (story.steps or story.became != (story.node,)):
+        say(f"  became {_listed(story.became, _SHOWN)}")
+    if story.sources:
+        say(f"  {'took in' if stayed else 'from'} {_listed(story.sources, _SHOWN)}")
+
+
+def _listed(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

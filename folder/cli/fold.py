@@ -1,17 +1,31 @@
 """`folder fold`."""
 
 import itertools
+import os
 import time
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
+from folder.cli.check import (
+    MODELS_DIFFER,
+    Atol,
+    FeedFiles,
+    Rtol,
+    Runtime,
+    Seed,
+    check_settings,
+    print_comparison,
+)
 from folder.cli.flags import AsJson, with_fold_options
 from folder.cli.terminal import print_json, print_table, progress_bar, say, size_text
+from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
+    from folder.checking.checker import Settings
+    from folder.checking.results import Comparison
     from folder.folding.driver import Folded
     from folder.folding.report import Report
     from folder.ir.graph import Graph
@@ -36,21 +50,92 @@ def fold(
     size_threshold: Annotated[
         int, Option(metavar="BYTES", min=0, help="Smaller weights stay in the model.")
     ] = 1024,
+    page: Annotated[
+        Path | None, Option("--report", metavar="FILE.html", help="Write the report as a page.")
+    ] = None,
+    check: Annotated[
+        bool, Option("--check", help="Compare the result with IN first. A mismatch writes nothing.")
+    ] = False,
+    feed: FeedFiles = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    seed: Seed = 0,
+    runtime: Runtime = "auto",
     options: dict[str, Any],
 ) -> None:
     """Fold a model, and write a smaller one that gives the same results."""
     from folder.formats import files, models
 
     start = time.perf_counter()
+    if not check and (feed or seed or runtime != "auto" or (rtol, atol) != (None, None)):
+        raise FolderError("--feed, --rtol, --atol, --seed and --runtime need --check")
+    settings = check_settings(feed, rtol, atol, seed, runtime) if check else None
     files.check_writable(target)
-    folded = fold_with_progress(models.load(source), options)
+    graph = models.load(source)
+    if page:
+        data = target.parent / (data_file or f"{target.name}.data")
+        _check_page(page, [source, target, data, *graph.header.weight_files, *(feed or ())])
+    folded = fold_with_progress(graph, options)
+    comparison = settings and _checked(source, graph, folded, options, settings, as_json=as_json)
     with progress_bar("writing") as update:
         size = models.save(folded.graph, target, data_file or external_data, size_threshold, update)
     seconds = time.perf_counter() - start
+    if page:
+        from folder.cli.page import render
+
+        with files.replacing(page) as handle:
+            handle.write(render(folded.report, f"{source.name} → {target.name}", size))
     if as_json:
-        print_json(folded.report.to_dict() | {"bytes_after": size, "seconds": round(seconds, 3)})
+        extras = {"bytes_after": size, "seconds": round(seconds, 3)}
+        checked = {"check": comparison.to_dict()} if comparison else {}
+        print_json(folded.report.to_dict() | extras | checked)
+        return
+    _summarize(folded.report, size, seconds)
+    if comparison:
+        print_comparison(comparison)
+
+
+def _check_page(page: Path, others: list[Path | str]) -> None:
+    from folder.formats import files
+
+    files.check_writable(page)
+    if os.path.realpath(page) in map(os.path.realpath, others):
+        raise FolderError(f"--report {page}: that would overwrite a model or its data")
+
+
+def _checked(
+    source: Path,
+    graph: "Graph",
+    folded: "Folded",
+    options: dict[str, Any],
+    settings: "Settings",
+    *,
+    as_json: bool,
+) -> "Comparison":
+    """Ends the command if the fold is wrong."""
+    from folder.checking.bisection import first_fault
+    from folder.checking.checker import Checker
+    from folder.checking.subjects import Subject
+    from folder.folding.options import Options
+
+    original = Subject.loaded(graph, source)
+    checker = Checker(original, Options(**options), settings)
+    if (comparison := checker.compare(Subject(folded.graph))).ok:
+        return comparison
+    if not as_json:
+        print_comparison(comparison)
+    number, total, edit = first_fault(original, checker, folded.report, comparison.mismatches[0])
+    if as_json:
+        fault = {"number": number, "total": total, "edit": edit and edit.to_dict()}
+        print_json(folded.report.to_dict() | {"check": comparison.to_dict(), "fault": fault})
+    elif edit:
+        what = f"{edit.op} {edit.node!r} was {edit.outcome} ({edit.detail})"
+        say(f"the first rewrite at fault is {number:,} of {total:,}: {what}")
+        say("nothing was written; --keep with that name leaves the node alone")
     else:
-        _summarize(folded.report, size, seconds)
+        say("they differ before any rewrite: in reading, dropping unused nodes or writing")
+        say("nothing was written")
+    raise Exit(MODELS_DIFFER)
 
 
 def fold_with_progress(graph: "Graph", options: dict[str, Any]) -> "Folded":
@@ -65,10 +150,8 @@ def fold_with_progress(graph: "Graph", options: dict[str, Any]) -> "Folded":
 
 
 def _summarize(report: "Report", size: int, seconds: float) -> None:
-    before, after = Counter(report.ops_before), Counter(report.ops_after)
-    ops = sorted(before | after, key=lambda op: (after[op] - before[op], -before[op], op))
-    rows = [(op, before[op], after[op]) for op in ops]
-    print_table(("op", "before", "after"), [*rows, ("all", before.total(), after.total())])
+    total = ("all", report.nodes_before, report.nodes_after)
+    print_table(("op", "before", "after"), [*report.op_changes, total])
     say(f"{size_text(report.bytes_before)} -> {size_text(size)} in {seconds:.2f} s")
     work = {path: sum(by_op.values()) for path, by_op in report.computed_bytes.items()}
     say(f"computed {size_text(work['numba'])} with numba and {size_text(work['numpy'])} with NumPy")

@@ -1,9 +1,12 @@
 """What a fold did, and why it did no more."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from folder.folding.explaining import Historian, Obstacle, Story, rank_obstacles, weights_of
 from folder.ir.graph import Graph
 
 FORMAT_VERSION = 1
@@ -44,6 +47,9 @@ class Decision(NamedTuple):
     flag: str | None = None
     """The command's flag that would change this."""
 
+    def to_dict(self) -> dict[str, str]:
+        return {key: value for key, value in zip(self._fields, self) if value is not None}
+
 
 @dataclass(frozen=True)
 class Report:
@@ -57,7 +63,7 @@ class Report:
     """For "numba" and "numpy": the bytes of results by op type, deferred ones included."""
     assumptions: tuple[str, ...]
     decisions: tuple[Decision, ...]
-    _graphs: tuple[Graph, ...] = field(default=(), repr=False, compare=False)
+    _graphs: tuple[Graph, Graph] = field(repr=False, compare=False)
     """The original and the result, from which stories are worked out when asked for."""
 
     @property
@@ -68,12 +74,43 @@ class Report:
     def nodes_after(self) -> int:
         return sum(self.ops_after.values())
 
+    @property
+    def op_changes(self) -> list[tuple[str, int, int]]:
+        """Each op type with its counts before and after, the largest fall first."""
+        ops = {**self.ops_before, **self.ops_after}
+        rows = [(op, self.ops_before.get(op, 0), self.ops_after.get(op, 0)) for op in ops]
+        return sorted(rows, key=lambda row: (row[2] - row[1], -row[1], row[0]))
+
+    @cached_property
+    def obstacles(self) -> tuple[Obstacle, ...]:
+        """Why nodes stayed, the reason that blocks most first. Each node counts once."""
+        return rank_obstacles(self.decisions)
+
+    @cached_property
+    def weights(self) -> Mapping[str, list[tuple[str, int]]]:
+        """Names and bytes of the weights "kept", "removed" and "added", the largest first."""
+        before, after = (Counter(weights_of(graph)) for graph in self._graphs)
+        fates = {"kept": before & after, "removed": before - after, "added": after - before}
+        return {
+            fate: sorted(((name, x.nbytes) for name, x in each.elements()), key=lambda w: -w[1])
+            for fate, each in fates.items()
+        }
+
+    def explain(self, name: str) -> Story:
+        """The story of a node, a value or a weight, of the original or of the result."""
+        return self._historian.story(name)
+
+    @cached_property
+    def _historian(self) -> Historian:
+        return Historian(*self._graphs, self.decisions)
+
     def to_dict(self) -> dict[str, Any]:
         """As `folder fold --json` prints it."""
-        decisions = [
-            {key: value for key, value in zip(Decision._fields, decision) if value is not None}
-            for decision in self.decisions
-        ]
-        counts = {"nodes_before": self.nodes_before, "nodes_after": self.nodes_after}
-        public = {key: value for key, value in vars(self).items() if not key.startswith("_")}
-        return {"format_version": FORMAT_VERSION, **counts, **public, "decisions": decisions}
+        return {
+            "format_version": FORMAT_VERSION,
+            "nodes_before": self.nodes_before,
+            "nodes_after": self.nodes_after,
+            **{each.name: getattr(self, each.name) for each in fields(self) if each.compare},
+            "obstacles": [dict(vars(obstacle)) for obstacle in self.obstacles],
+            "decisions": [decision.to_dict() for decision in self.decisions],
+        }

@@ -1,0 +1,50 @@
+"""A fold's report as one HTML page. The model's text is in it as JSON alone, never as markup."""
+
+import base64
+import hashlib
+import json
+import re
+from importlib.resources import files
+from typing import Any
+
+from folder.folding.report import FORMAT_VERSION, Report
+
+_WEIGHTS_SHOWN = 10
+_CAUSES_SHOWN = 3
+
+
+def render(report: Report, title: str, bytes_after: int) -> bytes:
+    template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    [script] = re.findall(r"<script>(.*?)</script>", template, re.DOTALL)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    # Without a "<", no name can end the element that holds the data.
+    data = json.dumps(_data(report, title, bytes_after), separators=(",", ":")).replace(
+        "<", r"\u003c"
+    )
+    return template.replace("$DIGEST", digest).replace("$DATA", data).encode()
+
+
+def _data(report: Report, title: str, bytes_after: int) -> dict[str, Any]:
+    texts: dict[str | None, int] = {None: 0}  # Most texts recur, so decisions only number them.
+    decisions = [texts.setdefault(x, len(texts)) for decision in report.decisions for x in decision]
+    return {
+        "format_version": FORMAT_VERSION,
+        "title": title,
+        "bytes": [report.bytes_before, bytes_after],
+        "ops": report.op_changes,
+        "weights": {
+            fate: {
+                "count": len(sizes),
+                "bytes": sum(size for _, size in sizes),
+                "largest": sizes[:_WEIGHTS_SHOWN],
+            }
+            for fate, sizes in report.weights.items()
+        },
+        "obstacles": [
+            vars(each) | {"causes": each.causes[:_CAUSES_SHOWN], "count": len(each.causes)}
+            for each in report.obstacles
+        ],
+        "assumptions": report.assumptions,
+        "texts": list(texts),
+        "decisions": decisions,
+    }
