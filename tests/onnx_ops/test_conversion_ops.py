@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto as T
 from onnx import helper
+
 from single_nodes import (
     INF,
     NAN,

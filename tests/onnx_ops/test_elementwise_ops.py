@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from single_nodes import INF, NAN, Call, assert_computes, each, f16, f32, f64, i8, i32, i64, noise
 
 EDGES = f32([NAN, INF, -INF, 100, -100, 0, -0.0, 1e-6, -0.7, 0.7, 2])

@@ -1,4 +1,5 @@
 import numpy as np
+
 from single_nodes import NAN, Call, assert_computes, bools, each, f32, i32, i64, noise
 
 X = noise(2, 3, 4)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from onnx import TensorProto as T
-from single_nodes import Call, assert_computes, assert_facts_hold, bools, each, f32, noise
 
 import folder
+from single_nodes import Call, assert_computes, assert_facts_hold, bools, each, f32, noise
 
 ONES = np.ones((40, 100), "f4")
 

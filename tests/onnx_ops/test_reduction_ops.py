@@ -1,4 +1,5 @@
 import pytest
+
 from single_nodes import INF, NAN, Call, assert_computes, bools, each, f16, f32, i32, i64, noise, u8
 
 REDUCTIONS = ["Sum", "Prod", "Max", "Min", "Mean", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
@@ -62,6 +63,7 @@ def test_top_k_orders_unsigned_integers():
 @each(
     Call("ReduceMax", 13, f32([1, NAN, 2])),
     Call("ReduceMin", 13, f16([1, NAN, 2])),
+    Call("ReduceLogSumExp", 13, f32([INF, NAN])),
     Call("ReduceMean", 13, f32([])),
     Call("ReduceSum", 13, i32([2**31 - 1, 5])),
     Call("ReduceSum", 13, i64([2**60 + 1, 2])),

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto as T
-from single_nodes import Call, assert_facts_hold, assert_same, each, f32, i8, i32, i64, noise, run
 
 import folder
 from folder.ir.constants import Deferred
+from single_nodes import Call, assert_facts_hold, assert_same, each, f32, i8, i32, i64, noise, run
 
 X = noise(3, 1)
 LARGE = noise(300, 300)

@@ -95,7 +95,7 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
         raise Unsupported(f"the round mode {round_mode!r} is unknown")
     is_nan = np.isnan(x) if saturate else clipped != x
     codes = np.where(is_nan, 255, exponent + 126 + goes_up[round_mode])
-    return np.asarray(codes, np.uint8).view(_POWERS_OF_TWO)
+    return np.asarray(codes.astype(np.uint8).view(_POWERS_OF_TWO))
 
 
 def _cannot_fail(source: DType | None, target: DType, saturate: int = 1, **_: Any) -> bool:

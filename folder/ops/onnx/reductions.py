@@ -99,7 +99,7 @@ def _sum_of(name: str, k: Kernels, x: Array, axes: Axes) -> Array:
 
 def _log_sum_exp(k: Kernels, x: Array, axes: Axes) -> Any:
     wide = widened(x)
-    peak = k.reduce("maximum", wide, axes, keepdims=True)
+    peak = _extreme("maximum", k, wide, axes)
     shift = np.where(np.isfinite(peak), peak, 0)
     return np.log(_sum_of("exp", k, k.binary("subtract", wide, shift), axes)) + shift
 
@@ -119,7 +119,7 @@ _reduction("ReduceL2", lambda *given: np.sqrt(_sum_of("square", *given)), total=
 _reduction(
     "ReduceLogSum", lambda k, x, at: np.log(_sum(k, widened(x), at)), FLOAT, total=_on_floats
 )
-_reduction("ReduceLogSumExp", _log_sum_exp, FLOAT, total=_on_floats)
+_reduction("ReduceLogSumExp", _log_sum_exp, FLOAT)
 
 
 def _running(op_type: str, name: str, start: int) -> None:
