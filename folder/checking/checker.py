@@ -240,8 +240,8 @@ class _Tally:
             first = self.skipped[0]
             where = f" with {shapes_text(first.sizes)}" if first.sizes else ""
             raise Inconclusive(
-                f"the original refused every input that was tried ({len(self.skipped)} skipped); "
-                f"give real ones with --feed. It said{where}: {first.reason}"
+                f"no input that was tried could be run ({len(self.skipped)} skipped, see --feed); "
+                f"the first failed{where}: {first.reason}"
             )
         if not mismatches and not self.compared - self.unpaired:
             raise Inconclusive(f"nothing was compared: {next(iter(blind), 'there are no outputs')}")

@@ -14,6 +14,7 @@ import numpy as np
 from folder.checking.runtimes import Feeds
 from folder.checking.subjects import Subject, upstream, within
 from folder.checking.tolerance import RTOL, Tolerance, errors, misfit, tensors
+from folder.folding.explaining import weight_of
 from folder.ir.constants import Deferred, InMemory
 from folder.ir.facts import of_constant
 
@@ -38,7 +39,7 @@ def probes(subject: Subject, feeds: Feeds) -> Iterator[tuple[Subject, Feeds]]:
     for number in range(PROBES):
         graph, sign = subject.graph.copy(), (-1) ** number
         for serial, node in enumerate(graph.walk()):
-            constant = node.outputs[0].fact.constant if node.is_constant else None
+            constant = weight_of(node)
             if constant and constant.dtype.name in RTOL:
                 nudge = partial(_nudged, seed=(number // 2, serial), sign=sign)
                 constant = (
@@ -46,7 +47,11 @@ def probes(subject: Subject, feeds: Feeds) -> Iterator[tuple[Subject, Feeds]]:
                     if constant.size <= _FEW
                     else Deferred(nudge, [constant], constant.dtype, constant.shape)
                 )
-                node.outputs[0].fact, node.proto = of_constant(constant), None
+                node.proto = None
+                if node.is_constant:
+                    node.outputs[0].fact = of_constant(constant)
+                else:
+                    node.attrs = {**node.attrs, "default": constant}
         yield Subject(graph), {k: _nudged(x, (number // 2,), sign) for k, x in feeds.items()}
 
 
@@ -56,11 +61,13 @@ def _nudged(array: Any, seed: tuple[int, ...], sign: int) -> Any:
     steps = np.random.default_rng(seed).integers(0, 4, array.size, np.int8)
     steps = sign * (steps - 2 + (steps > 1))
     flat = np.ascontiguousarray(array).reshape(-1)
-    moved = (flat.view(f"i{array.itemsize}") + steps).view(array.dtype)
+    bits = flat.view(f"i{array.itemsize}")
+    moved = (bits + steps).view(array.dtype)
     # Round numbers are exact, and may be exponents, scales of a resize or limits of a range.
     scaled = flat * array.dtype.type(256 if array.itemsize > 2 else 4)
-    inexact = (scaled != np.floor(scaled)) & np.isfinite(flat) & np.isfinite(moved)
-    return np.where(inexact, moved, flat).reshape(array.shape)
+    is_round = (scaled == np.floor(scaled)) & (bits % (4096 if array.itemsize > 2 else 4) == 0)
+    stays = is_round | ~np.isfinite(flat) | ~np.isfinite(moved)
+    return np.where(stays, flat, moved).reshape(array.shape)
 
 
 class Noise:

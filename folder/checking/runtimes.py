@@ -22,6 +22,7 @@ from folder.checking import ort_worker
 from folder.checking.draws import DrawingEvaluator, has_draws
 from folder.checking.subjects import Subject
 from folder.evaluation.eager import bind
+from folder.folding.explaining import weights_of
 from folder.formats import files, models
 from folder.formats.onnx.encoding import encode
 from folder.ir.errors import FolderError
@@ -110,9 +111,7 @@ def _loadable(subject: Subject) -> Iterator[str | bytes]:
     if isinstance(source, Path):
         yield str(source)
         return
-    nodes = list(graph.walk())
-    defaults = [node.attrs.get("default") for node in nodes if not node.is_op]
-    size = sum(node.size for node in nodes) + sum(each.nbytes for each in defaults if each)
+    size = sum(weight.nbytes for _, weight in weights_of(graph))
     if isinstance(source, ModelProto) and size < 1 << 30:
         yield source.SerializeToString()
     elif size < _PIPED_BYTES:

@@ -25,7 +25,7 @@ _LONG = (2048, 3000, 4096, 16000)
 _MAX_VOLUME = 1 << 21
 _MAX_VARIATIONS = 32
 _SEARCH_ATTEMPTS, _REPAIR_ATTEMPTS = 1500, 24
-_SEARCH_SECONDS = 120
+_SEARCH_SECONDS = 60
 _NODE_NAME = re.compile(r"(?:Name:|at node )'([^']+)'")
 _RELATIONS: tuple[Callable[[int, int], int], ...] = (
     lambda a, b: a + b,
@@ -68,7 +68,6 @@ def _classes(labels: Mapping[Hashable, int]) -> list[list[Hashable]]:
 class Search:
     def __init__(self, subject: Subject, sampler: Sampler) -> None:
         self.subject, self.sampler = subject, sampler
-        self.deadline = time.monotonic() + _SEARCH_SECONDS
 
     def find(self, start: Sizes, refusal: str, attempt: Attempt) -> Sizes | None:
         """Any sizes that the original accepts."""
@@ -95,7 +94,8 @@ class Search:
     ) -> Sizes | None:
         tried, sites = {tuple(start.values())}, {site := self.site(start, refusal)}
         frontier = [(-site[0], 0, start, moves(start))]
-        while frontier and len(tried) <= budget and time.monotonic() < self.deadline:
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        while frontier and len(tried) <= budget and time.monotonic() < deadline:
             _, _, base, remaining = frontier[0]
             if (move := next(remaining, None)) is None:
                 heapq.heappop(frontier)

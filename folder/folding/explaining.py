@@ -68,12 +68,15 @@ def rank_obstacles(decisions: Sequence[Decision]) -> tuple[Obstacle, ...]:
     return tuple(sorted(obstacles, key=lambda obstacle: -obstacle.nodes))
 
 
+def weight_of(node: Node) -> Constant | None:
+    """The data of a constant, or the default of an input."""
+    if node.is_constant:
+        return node.outputs[0].fact.constant
+    return None if node.is_op else node.attrs.get("default")
+
+
 def weights_of(graph: Graph) -> Iterator[tuple[str, Constant]]:
-    for node in graph.walk():
-        if not node.is_op and node.outputs:
-            constant = node.outputs[0].fact.constant if node.is_constant else None
-            if constant := constant or node.attrs.get("default"):
-                yield node.outputs[0].name, constant
+    return ((n.outputs[0].name, weight) for n in graph.walk() if (weight := weight_of(n)))
 
 
 class _Index:
@@ -155,9 +158,10 @@ class Historian:
         return next((each for each in heirs if each and each.op_type == node.op_type), None)
 
     def _became(self, start: Node) -> tuple[str, ...]:
-        if heir := self._heir(start):
-            return tuple(value.name for value in heir.outputs if value.name)
-        found: dict[str, None] = {}
+        heir = self._heir(start)
+        found = {value.name: None for value in (heir.outputs if heir else ()) if value.name}
+        if heir and not start.is_constant:  # A weight may stay and also go into others.
+            return tuple(found)
         graph, queue, seen = self.before.homes[start], [start], {start}
         for node in queue:
             results = [d.result for d in self._fate(node) if d.result in self.after.values]

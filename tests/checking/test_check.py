@@ -193,7 +193,7 @@ def test_feeds_replace_generated_inputs_and_may_be_partial():
 @pytest.mark.parametrize(
     ("body", "said"),
     [
-        ("y = Gather(x, far)", "refused every input"),
+        ("y = Gather(x, far)", "no input that was tried"),
         ("z = Sub(x, x)  y = Div(z, z)", "not finite"),
         ("y = Slice(x, far, far)", "empty"),
     ],
@@ -238,13 +238,13 @@ def test_integers_are_exact_and_tolerances_can_be_set():
 
 
 def test_rounding_that_the_model_amplifies_is_no_fault():
-    text = "(float[n,64] x) => (float[n,64] y) { a = Add(x, big)  y = Sub(a, big) }"
+    text = "(float[n,64] x) => (float[n,64] y) { a = Add(x, big)  y = Sub(a, mean) }"
     big = np.random.default_rng(0).uniform(4000, 8000, 64).astype(f32)
-    rounded = pair(text, "Sub(a, big)", "Identity(x)", big=big)
+    rounded = pair(text, "Sub(a, mean)", "Identity(x)", big=big, mean=big)
     comparison = folder.check(*rounded)
     assert comparison.ok and "rounding" in comparison.notes[0]
     assert not folder.check(*rounded, rtol=1e-4).ok
-    assert not folder.check(*pair(text, "Sub(a, big)", "Relu(x)", big=big)).ok
+    assert not folder.check(*pair(text, "Sub(a, mean)", "Relu(x)", big=big, mean=big)).ok
 
 
 DRAWS = """(float[n,5] x) => (float[n,5] y, float[n,5] z) {
