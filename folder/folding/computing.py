@@ -93,7 +93,7 @@ class Computer:
             if self._can_defer(op, operands, attrs, results):
                 self.charge(work)
                 return self._deferred(op, operands, attrs, results, work)
-        work += sum(x.work for x in _constants(inputs) if isinstance(x, Deferred))
+        work += sum(x.work for x in set(_constants(inputs)) if isinstance(x, Deferred))
         if work > FREE_WORK:
             self.charge(work)
         return self._computed(op, node, header, inputs, results)

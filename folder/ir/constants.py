@@ -6,7 +6,6 @@ import math
 import mmap
 import os
 import weakref
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeAlias
@@ -34,28 +33,22 @@ PACKED_BITS: dict[DType, int] = {
 }
 
 
-class Constant(ABC):
-    """Immutable. Only `read` touches the data."""
+class Constant:
+    """Immutable. Only `read` touches the data. No ABC, since that makes `isinstance` slow."""
 
-    __slots__ = ("dtype", "shape")
-    dtype: DType
-    shape: tuple[int, ...]
+    __slots__ = ("dtype", "nbytes", "shape", "size")
 
-    @abstractmethod
-    def read(self) -> Array: ...
-
-    @abstractmethod
-    def reshaped(self, shape: tuple[int, ...]) -> Constant:
-        """A view of the same bytes."""
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
+    def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        self.dtype, self.shape, self.size = dtype, shape, math.prod(shape)
+        self.nbytes = stored_bytes(dtype, shape)
         """What the elements take in a file."""
-        return stored_bytes(self.dtype, self.shape)
+
+    def read(self) -> Array:
+        raise NotImplementedError
+
+    def reshaped(self, shape: tuple[int, ...]) -> Constant:
+        """The same elements in another shape, without reading them."""
+        return Deferred(lambda x: x.reshape(shape), [self], self.dtype, shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InMemory, (self.read(),)  # Neither an open file nor a closure can travel.
@@ -72,7 +65,10 @@ class InMemory(Constant):
     __slots__ = ("array",)
 
     def __init__(self, array: Array) -> None:
-        self.array, self.dtype, self.shape = array, array.dtype, array.shape
+        super().__init__(array.dtype, array.shape)
+        self.array = array
+        if array.dtype.hasobject:  # Strings, each with a tag and a length.
+            self.nbytes = sum(map(_text_bytes, array.flat))
 
     def read(self) -> Array:
         return self.array
@@ -80,13 +76,12 @@ class InMemory(Constant):
     def reshaped(self, shape: tuple[int, ...]) -> Constant:
         if self.array.flags.c_contiguous or self.array.nbytes <= SMALL_BYTES:
             return InMemory(self.array.reshape(shape))
-        return Deferred(lambda x: x.reshape(shape), [self], self.dtype, shape)
+        return super().reshaped(shape)
 
-    @property
-    def nbytes(self) -> int:
-        if self.dtype.hasobject:  # Strings, each with a tag and a length.
-            return sum(len(x.encode() if isinstance(x, str) else x) + 6 for x in self.array.flat)
-        return super().nbytes
+
+def _text_bytes(text: object) -> int:
+    encoded = text.encode(errors="replace") if isinstance(text, str) else text
+    return 6 + len(encoded) if isinstance(encoded, bytes) else 8
 
 
 class DataFile:
@@ -126,8 +121,8 @@ class Span(Constant):
         shape: tuple[int, ...],
         unpack: Callable[[Array, int, int], Array] | None = None,
     ) -> None:
-        self.file, self.offset, self.dtype, self.shape = file, offset, dtype, shape
-        self.unpack = unpack
+        super().__init__(dtype, shape)
+        self.file, self.offset, self.unpack = file, offset, unpack
 
     def read(self) -> Array:
         data = self.file.map(self.offset, self.nbytes)
@@ -142,7 +137,7 @@ class Span(Constant):
 class Deferred(Constant):
     """`call(*operands)`, made again at each read. The call must be known not to fail."""
 
-    __slots__ = ("call", "operands", "steps", "work")
+    __slots__ = ("call", "operands", "own_work", "steps")
 
     def __init__(
         self,
@@ -152,10 +147,14 @@ class Deferred(Constant):
         shape: tuple[int, ...],
         work: int = 0,
     ) -> None:
-        self.call, self.operands, self.dtype, self.shape = call, operands, dtype, shape
-        earlier = [x for x in operands if isinstance(x, Deferred)]
-        self.steps: int = 1 + sum(x.steps for x in earlier)
-        self.work: int = work + sum(x.work for x in earlier)
+        super().__init__(dtype, shape)
+        self.call, self.operands, self.own_work = call, operands, work
+        self.steps: int = 1 + sum(x.steps for x in operands if isinstance(x, Deferred))
+
+    @property
+    def work(self) -> int:
+        """What one read costs."""
+        return sum(step.own_work for step in self.pending())
 
     def pending(self) -> list[Deferred]:
         """The calls that a read makes, each once, operands first."""
@@ -184,6 +183,3 @@ class Deferred(Constant):
             for step in order:
                 results[step] = step.call(*(x and take(x) for x in step.operands))
         return results[self]
-
-    def reshaped(self, shape: tuple[int, ...]) -> Constant:
-        return Deferred(lambda x: x.reshape(shape), [self], self.dtype, shape)

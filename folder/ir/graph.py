@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter, length_hint
+from operator import attrgetter
 from typing import Any
 
 import networkx as nx
 
 from folder.ir.errors import FolderError
 from folder.ir.nodes import CAPTURE, OUTPUT, STRUCTURE, Node, Port, Rank, Value
+from folder.ir.topology import Topology
 
 MAX_NESTING = 24
 """How deep bodies and function calls may nest. Protobuf itself stops near 30."""
@@ -41,11 +42,7 @@ class Header:
 
 
 class Graph:
-    """A model, or the body of a node. Make one with `load`, `from_onnx` or `GraphBuilder`.
-
-    An edge means "depends on". Its "operands" are the reader's positions that it serves, and
-    "control" is set where it only orders two nodes.
-    """
+    """A model, or the body of a node. Make one with `load`, `from_onnx` or `GraphBuilder`."""
 
     def __init__(self, header: Header, proto: Any = None) -> None:
         self.header = header
@@ -58,9 +55,14 @@ class Graph:
         """Values that the file names elsewhere, so that they must stay as they are."""
         self.sink = Node("", STRUCTURE, OUTPUT, 0, [], [])
         self.sink.rank = (1 << 62,)
-        self._digraph: nx.DiGraph[Node] = nx.DiGraph()
-        self._digraph.add_node(self.sink)
         self._placed = 0
+        self._start([self.sink])
+
+    def _start(self, nodes: Iterable[Node]) -> None:
+        self._digraph = Topology()
+        self._readers, self._sources = self._digraph.rows()
+        for node in nodes:
+            self._digraph.insert(node)
 
     @property
     def digraph(self) -> nx.DiGraph[Node]:
@@ -73,7 +75,7 @@ class Graph:
         return [value for value in self.sink.inputs if value]
 
     def __contains__(self, node: Node) -> bool:
-        return self._digraph.has_node(node)
+        return node in self._readers
 
     def __repr__(self) -> str:
         ends = (", ".join(value.name for value in side) for side in (self.inputs, self.outputs))
@@ -94,49 +96,50 @@ class Graph:
         return [node for node in self._digraph if node.op_type == CAPTURE and not node.is_op]
 
     def successors(self, node: Node) -> Iterator[Node]:
-        return self._digraph.successors(node)
+        return iter(self._readers[node])
 
     def predecessors(self, node: Node) -> Iterator[Node]:
-        return self._digraph.predecessors(node)
+        return iter(self._sources[node])
 
     def fan_out(self, node: Node) -> int:
-        return length_hint(self._digraph.successors(node))  # Constant time, and no view is made.
+        return len(self._readers[node])
 
     def has_edge(self, source: Node, target: Node) -> bool:
-        return self._digraph.has_edge(source, target)
+        return target in self._readers[source]
 
     def read_by(self, source: Node, reader: Node) -> list[Value]:
         """The outputs of `source` that `reader` reads, once for each position."""
-        edge, inputs = self._digraph.get_edge_data(source, reader), reader.inputs
+        edge, inputs = self._readers[source].get(reader), reader.inputs
         return [value for at in edge["operands"] if (value := inputs[at])] if edge else []
 
     def uses(self, node: Node) -> Iterator[tuple[Node, Value]]:
         """Each reader with the output that it reads."""
-        for reader in self._digraph.successors(node):
-            for value in self.read_by(node, reader):
-                yield reader, value
+        for reader, edge in self._readers[node].items():
+            inputs: Any = reader.inputs
+            for position in edge["operands"]:
+                yield reader, inputs[position]
 
     def controls(self, node: Node) -> list[Node]:
         """The nodes that must run before `node` although it does not read them."""
-        return [source for source, edge in self._digraph.pred[node].items() if "control" in edge]
+        return [source for source, edge in self._sources[node].items() if "control" in edge]
 
     def controlled(self, node: Node) -> list[Node]:
-        return [target for target, edge in self._digraph.succ[node].items() if "control" in edge]
+        return [target for target, edge in self._readers[node].items() if "control" in edge]
 
     def add(self, node: Node, before: Node | None = None) -> Node:
         """Add `node` last, or just before another. Its operands must be in the graph."""
         self._placed += 1
         node.rank = (self._placed,) if before is None else _before(before.rank, self._placed)
-        self._digraph.add_node(node)
+        self._digraph.insert(node)
         self._link(node)
         return node
 
     def remove(self, node: Node) -> None:
-        self._digraph.remove_node(node)
+        self._digraph.delete(node)
 
     def set_inputs(self, node: Node, inputs: Iterable[Value | None]) -> None:
         for source in {value.node for value in node.inputs if value}:
-            self._unlink(source, node, [])
+            self._digraph.serve(source, node, ())
         node.inputs = list(inputs)
         self._link(node)
 
@@ -149,49 +152,33 @@ class Graph:
     ) -> list[Node]:
         """Make the readers of `node`, but for `spare`, read other values. Returns those changed."""
         changed = []
-        for reader in list(self._digraph.successors(node)):
+        for reader, edge in list(self._readers[node].items()):
             if reader is spare:
                 continue
             inputs: Any = reader.inputs
-            positions, staying = self._digraph.get_edge_data(node, reader)["operands"], []
+            positions, staying = edge["operands"], []
             for position in positions:
                 if (new := replacements.get(inputs[position])) is None:
                     staying.append(position)
                 else:
                     inputs[position] = new
-                    self._connect(new.node, reader, position)
+                    self._digraph.connect(new.node, reader, position)
             if len(staying) < len(positions):
-                self._unlink(node, reader, staying)
+                self._digraph.serve(node, reader, staying)
                 changed.append(reader)
         return changed
 
     def add_control(self, source: Node, target: Node) -> None:
-        if not self._digraph.has_edge(source, target):
-            self._digraph.add_edge(source, target, operands=[])
-        self._digraph.get_edge_data(source, target)["control"] = True
+        edge = self._readers[source].get(target)
+        self._digraph.serve(source, target, edge["operands"] if edge else (), control=True)
 
     def remove_control(self, source: Node, target: Node) -> None:
-        edge = self._digraph.get_edge_data(source, target)
-        del edge["control"]
-        self._unlink(source, target, edge["operands"])
+        self._digraph.serve(source, target, self._readers[source][target]["operands"], False)
 
     def _link(self, node: Node) -> None:
         for position, value in enumerate(node.inputs):
             if value is not None:
-                self._connect(value.node, node, position)
-
-    def _connect(self, source: Node, reader: Node, position: int) -> None:
-        if (edge := self._digraph.get_edge_data(source, reader)) is None:
-            self._digraph.add_edge(source, reader, operands=[position])
-        else:
-            edge["operands"].append(position)
-
-    def _unlink(self, source: Node, reader: Node, staying: list[int]) -> None:
-        edge = self._digraph.get_edge_data(source, reader)
-        if staying or "control" in edge:
-            edge["operands"] = staying
-        else:
-            self._digraph.remove_edge(source, reader)
+                self._digraph.connect(value.node, node, position)
 
     def is_back_edge(self, source: Node) -> bool:
         return source.op_type in BACK_EDGE_SOURCES and self.header.dialect == "tf"
@@ -219,14 +206,11 @@ class Graph:
             names = ", ".join(repr(edge[0].label) for edge in cycle[:5])
             raise FolderError(f"the graph has a cycle, through {names}")
 
-    def copy(self, wanted: Callable[[Node], bool] | None = None) -> Graph:
-        """A graph that shares no node with this one. Only constants keep their facts.
-
-        `wanted` selects nodes; it must hold for all that a selected node or an output needs.
-        """
+    def copy(self) -> Graph:
+        """A graph that shares no node with this one. Only constants keep their facts."""
         new = Graph(self.header, self.proto)
         new.pinned = self.pinned
-        nodes = self.nodes() if wanted is None else list(filter(wanted, self.nodes()))
+        nodes = self.nodes()
         values: dict[Any, Any] = {None: None}
         twins = {}
         for node in nodes:
@@ -237,7 +221,7 @@ class Graph:
         new.inputs = [values[value] for value in self.inputs]
         new.sink.inputs, new.ports = [values[value] for value in self.outputs], list(self.ports)
         twins[self.sink], new._placed = new.sink, len(nodes)
-        new._digraph.add_nodes_from(twins.values())
+        new._start(twins.values())
         for twin in twins.values():
             new._link(twin)
         if self.header.dialect != "onnx":
@@ -249,12 +233,17 @@ class Graph:
     def __getstate__(self) -> dict[str, Any]:
         nodes = [*self.nodes(), self.sink]
         wiring = [(node.inputs, self.controls(node)) for node in nodes]
-        return {"nodes": nodes, "wiring": wiring, **self.__dict__, "_digraph": None}
+        topology = ("_digraph", "_readers", "_sources")
+        return {
+            "nodes": nodes,
+            "wiring": wiring,
+            **{k: v for k, v in vars(self).items() if k not in topology},
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         nodes, wiring = state.pop("nodes"), state.pop("wiring")
-        self.__dict__.update(state, _digraph=nx.DiGraph())
-        self._digraph.add_nodes_from(nodes)
+        vars(self).update(state)
+        self._start(nodes)
         for node, (inputs, controls) in zip(nodes, wiring):
             node.inputs = inputs
             self._link(node)

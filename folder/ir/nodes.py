@@ -118,7 +118,12 @@ class Node:
     @property
     def label(self) -> str:
         """How messages name this node: nodes need no name, but values do."""
-        return self.name or next((v.name for v in self.outputs if v.name), self.op_type)
+        if self.name:
+            return self.name
+        for value in self.outputs:
+            if value.name:
+                return value.name
+        return self.op_type
 
     @property
     def is_op(self) -> bool:

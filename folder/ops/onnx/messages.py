@@ -81,7 +81,8 @@ class InMessage(Constant):
     __slots__ = ("proto",)
 
     def __init__(self, proto: TensorProto, dtype: DType, shape: tuple[int, ...]) -> None:
-        self.proto, self.dtype, self.shape = proto, dtype, shape
+        super().__init__(dtype, shape)
+        self.proto = proto
 
     def read(self) -> Array:
         return decode_array(self.proto).reshape(self.shape)

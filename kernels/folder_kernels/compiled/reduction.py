@@ -12,50 +12,53 @@ from folder_kernels.compiled.loops import Loop, compiled, numbers, operand, shar
 from folder_kernels.compiled.scalars import Scalar, loader, storer
 from folder_kernels.dtypes import FLOAT64, Array, is_float, widened
 
-LANES = 64
+LANES = 256
 """Independent partial results along a row, which is what lets the loop be vectorised."""
 PIECE = 1 << 16
 """A long row is reduced in pieces of this length, whatever the number of threads."""
 
 
 @cache
-def _along_rows(step: Scalar, load: Scalar) -> Loop:
-    def reduce_rows(x: Array, y: Array, length: int, start: int, stop: int) -> None:
-        """`y` starts as the neutral element and has one entry for each piece of each row."""
-        pieces = (length + PIECE - 1) // PIECE
-        lanes = np.empty(LANES, y.dtype)
-        for job in range(start, stop):
-            row = x[job // pieces * length :][:length]
-            piece, total = row[job % pieces * PIECE :][:PIECE], y[job]
-            whole = len(piece) // LANES * LANES
+def _reducing(step: Scalar, load: Scalar) -> Loop:
+    def reduce_slabs(x: Array, y: Array, length: int, inner: int, at: int, stop: int) -> None:
+        """`y` starts as the neutral element. With an `inner` of 1 it has an entry per piece."""
+
+        def gather_rows(totals: Array, slab: Array, rows: int, pitch: int) -> None:
+            for row in range(0, rows - 3, 4):  # Four at a time, to spare loads and stores.
+                a, b = slab[row * pitch :], slab[(row + 1) * pitch :]
+                c, d = slab[(row + 2) * pitch :], slab[(row + 3) * pitch :]
+                for i in range(len(totals)):
+                    total = step(step(totals[i], load(a[i])), load(b[i]))
+                    totals[i] = step(step(total, load(c[i])), load(d[i]))
+            for row in range(rows // 4 * 4, rows):
+                a = slab[row * pitch :]
+                for i in range(len(totals)):
+                    totals[i] = step(totals[i], load(a[i]))
+
+        pieces, lanes = (length + PIECE - 1) // PIECE, np.empty(LANES, y.dtype)
+        while at < stop and inner > 1:
+            count = min(inner - at % inner, stop - at)
+            slab = x[at // inner * length * inner + at % inner :]
+            gather_rows(y[at : at + count], slab, length, inner)
+            at += count
+        for job in range(at, stop):
+            piece = x[job // pieces * length :][:length][job % pieces * PIECE :][:PIECE]
+            total, whole = y[job], len(piece) // LANES
             if whole:
                 lanes.fill(total)
-                for at in range(0, whole, LANES):
-                    part = piece[at : min(at + LANES, whole)]
-                    for i in range(len(part)):
-                        lanes[i] = step(lanes[i], load(part[i]))
-                for lane in lanes:
-                    total = step(total, lane)
-            for element in piece[whole:]:
+                gather_rows(lanes, piece, whole, LANES)
+                width = LANES // 2
+                while width:
+                    upper = lanes[width:]
+                    for i in range(width):
+                        lanes[i] = step(lanes[i], upper[i])
+                    width //= 2
+                total = lanes[0]
+            for element in piece[whole * LANES :]:
                 total = step(total, load(element))
             y[job] = total
 
-    return compiled(reduce_rows, step, load)
-
-
-@cache
-def _across_rows(step: Scalar, load: Scalar) -> Loop:
-    def reduce_columns(x: Array, y: Array, length: int, inner: int, at: int, stop: int) -> None:
-        while at < stop:
-            count = min(inner - at % inner, stop - at)
-            totals, slab = y[at:], x[at // inner * length * inner + at % inner :]
-            for row in range(length):
-                line = slab[row * inner :]
-                for i in range(count):
-                    totals[i] = step(totals[i], load(line[i]))
-            at += count
-
-    return compiled(reduce_columns, step, load)
+    return compiled(reduce_slabs, step, load)
 
 
 def reduce(combine: str, x: Array, axes: tuple[int, ...]) -> Array:
@@ -70,10 +73,7 @@ def reduce(combine: str, x: Array, axes: tuple[int, ...]) -> Array:
     pieces = -(-length // PIECE) if inner == 1 else 1
     totals = np.full(math.prod(shape) * pieces, twins.neutral(combine, x.dtype), dtype)
     step, load, flat = scalars.function(combine, dtype), loader(x.dtype), operand(numbers(x))
-    if inner == 1:
-        share(_along_rows(step, load), (flat, totals, length), totals.size, x.nbytes)
-    else:
-        share(_across_rows(step, load), (flat, totals, length, inner), totals.size, x.nbytes)
+    share(_reducing(step, load), (flat, totals, length, inner), totals.size, x.nbytes)
     if pieces > 1:
         totals = twins.reduce(combine, totals.reshape(-1, pieces), (1,))
     return twins.cast(totals, x.dtype).reshape(shape)

@@ -14,8 +14,8 @@ from folder_kernels.dtypes import Array
 
 TILE = 16
 """The side of a tile that is transposed in registers."""
-BLOCK = 128
-"""The side of a block of tiles, whose rows stay in the cache."""
+BLOCK_ROWS, BLOCK_COLUMNS = 512, 128
+"""One job. It reads along the source, whose hardware prefetch then works."""
 
 
 @intrinsic
@@ -50,22 +50,21 @@ def _turning() -> Loop:
     def turn(x: Array, y: Array, batch: Array, plane: Any, start: int, stop: int) -> None:
         """Each plane is `rows` by `columns` in y, and its rows are adjacent in x."""
         first, rows, columns, step, pitch = plane
-        bands = (rows + BLOCK - 1) // BLOCK
+        across = (columns + BLOCK_COLUMNS - 1) // BLOCK_COLUMNS
+        blocks = (rows + BLOCK_ROWS - 1) // BLOCK_ROWS * across
         for job in range(start, stop):
-            at = first + offset(job // bands, batch[0], batch[1])
-            to = offset(job // bands, batch[0], batch[2])
-            top = job % bands * BLOCK
-            bottom = min(top + BLOCK, rows)
-            for left in range(0, columns, BLOCK):
-                right = min(left + BLOCK, columns)
+            at = first + offset(job // blocks, batch[0], batch[1])
+            to = offset(job // blocks, batch[0], batch[2])
+            top, left = job % blocks // across * BLOCK_ROWS, job % across * BLOCK_COLUMNS
+            bottom, right = min(top + BLOCK_ROWS, rows), min(left + BLOCK_COLUMNS, columns)
+            for j in range(left, right, TILE):
                 for i in range(top, bottom, TILE):
-                    for j in range(left, right, TILE):
-                        if i + TILE <= bottom and j + TILE <= right:
-                            _turn_tile(x, at + j * step + i, step, y, to + i * pitch + j, pitch)
-                            continue
-                        for row in range(i, min(i + TILE, bottom)):
-                            for column in range(j, min(j + TILE, right)):
-                                y[to + row * pitch + column] = x[at + column * step + row]
+                    if i + TILE <= bottom and j + TILE <= right:
+                        _turn_tile(x, at + j * step + i, step, y, to + i * pitch + j, pitch)
+                        continue
+                    for row in range(i, min(i + TILE, bottom)):
+                        for column in range(j, min(j + TILE, right)):
+                            y[to + row * pitch + column] = x[at + column * step + row]
 
     return compiled(turn)
 
@@ -102,7 +101,7 @@ def copy(view: Array) -> Array:
     axis = adjacent[-1]
     batch = np.ascontiguousarray(np.delete(np.stack([shape, strides, pitches]), [axis, -1], 1))
     plane = tuple(map(int, (first, shape[axis], shape[-1], strides[-1], pitches[axis])))
-    jobs = int(batch[0].prod()) * -(-plane[1] // BLOCK)
+    jobs = int(batch[0].prod()) * -(-plane[1] // BLOCK_ROWS) * -(-plane[2] // BLOCK_COLUMNS)
     share(_turning(), (memory, target, batch, plane), jobs, out.nbytes)
     return out
 

@@ -1,0 +1,70 @@
+"""A networkx DiGraph whose edges say what they serve, with the few edits that a fold needs."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import networkx as nx
+
+from folder.ir.nodes import NO_ATTRS, Node
+
+Edge: TypeAlias = Mapping[str, Any]
+"""Its "operands" are the reader's positions that it serves. "control" is set if it orders."""
+
+if TYPE_CHECKING:
+    _DiGraph: TypeAlias = nx.DiGraph[Node]
+else:
+    _DiGraph = nx.DiGraph
+
+
+@lru_cache(maxsize=64)
+def _plain_edge(position: int) -> Edge:
+    return MappingProxyType({"operands": (position,)})
+
+
+class Topology(_DiGraph):
+    """Edits the adjacency that networkx documents for subclasses, since its general methods take
+    three times as long. Edges that serve one operand share their data."""
+
+    _node: dict[Node, Mapping[str, Any]]
+    _succ: dict[Node, dict[Node, Edge]]
+    _pred: dict[Node, dict[Node, Edge]]
+
+    def rows(self) -> tuple[Mapping[Node, Mapping[Node, Edge]], Mapping[Node, Mapping[Node, Edge]]]:
+        """The live successors and predecessors of each node."""
+        return self._succ, self._pred
+
+    def insert(self, node: Node) -> None:
+        if node not in self._node:
+            self._node[node], self._succ[node], self._pred[node] = NO_ATTRS, {}, {}
+
+    def delete(self, node: Node) -> None:
+        del self._node[node]
+        for reader in self._succ.pop(node):
+            del self._pred[reader][node]
+        for source in self._pred.pop(node):
+            del self._succ[source][node]
+
+    def connect(self, source: Node, reader: Node, position: int) -> None:
+        if source not in self._succ:  # A reader may be added before what it reads.
+            self.insert(source)
+        edge = self._succ[source].get(reader)
+        if edge is None:
+            self._succ[source][reader] = self._pred[reader][source] = _plain_edge(position)
+        elif isinstance(edge, dict):
+            edge["operands"].append(position)
+        else:
+            self.serve(source, reader, [*edge["operands"], position])
+
+    def serve(
+        self, source: Node, reader: Node, positions: Sequence[int], control: bool | None = None
+    ) -> None:
+        """Set what an edge serves. It goes if that is nothing. `control` stays unless given."""
+        if control is None:
+            control = "control" in self._succ[source][reader]
+        if positions or control:
+            edge = {"operands": list(positions), **({"control": True} if control else {})}
+            self._succ[source][reader] = self._pred[reader][source] = edge
+        else:
+            del self._succ[source][reader], self._pred[reader][source]
