@@ -184,6 +184,8 @@ def compute(
     if not all(map(_is_ordinary, given)) or not entry.agrees(*operands, **attrs):
         raise Unsupported("runtimes may differ from ONNX's reference evaluator on these operands")
     node = schemas.node_proto(schema, operands, attrs, output_count)
+    # It would take the defaults from the op's newest version.
+    node.attribute.extend(each for each in schemas.defaults(schema) if each.name not in attrs)
     # Copies, since it may write to them; and it would round half types after every step.
     arrays = (widened(x) if x.dtype in HALVES else x.copy() for x in given)
     evaluator = ReferenceEvaluator(node, opsets={"": schema.since_version})

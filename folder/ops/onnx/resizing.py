@@ -170,7 +170,8 @@ def _axes(x: Array, roi: Any, scales: Any, sizes: Any, **attrs: Any) -> dict[int
         region = widened(roi).reshape(2, len(old)).tolist()
     axes = sorted(zip(chosen, map(_Axis, old, new, factors, *region)), key=lambda a: a[1].scale)
     changed = {at: axis for at, axis in axes if axis[2:] != (1, 0, 1)}
-    if (changed and old == new) or any(axis.scale == 1 for axis in changed.values()):
+    kept = [axis.scale for axis in changed.values() if axis.size == axis.length]
+    if kept and (old == new or 1 in kept or attrs.get("antialias")):
         raise Unsupported("runtimes differ on whether what keeps its size is resampled")
     return changed
 

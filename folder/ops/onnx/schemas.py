@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import FunctionProto, NodeProto, TypeProto, helper, shape_inference
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper, shape_inference
 from onnx.checker import ValidationError
 from onnx.defs import OpSchema, onnx_opset_version
 
@@ -78,6 +78,11 @@ def _fact(schema: OpSchema, declared: Type, symbols: dict[str, Expr]) -> Fact:
     return tensor(declared.dtype, shape)
 
 
+def defaults(schema: OpSchema) -> list[AttributeProto]:
+    values = (attribute.default_value for attribute in schema.attributes.values())
+    return [value for value in values if value.name]
+
+
 def has_body(schema: OpSchema) -> bool:
     return bool(schema.all_function_opset_versions)  # type: ignore[attr-defined]
 
@@ -96,7 +101,6 @@ def expansion(schema: Any, node: Node, *operands: Fact | None) -> Graph:
     if not body.node:
         raise Unsupported("ONNX has no function body for these operands")
     del body.output[len(node.outputs) :]
-    defaults = (attribute.default_value for attribute in schema.attributes.values())
-    body.attribute_proto.extend(default for default in defaults if default.name)
+    body.attribute_proto.extend(defaults(schema))
     opsets = {"": onnx_opset_version()}  # Bodies in other domains forget to import this one.
     return LocalFunction(body, Decoder(Header("onnx"), opsets)).instantiate(node)
