@@ -5,18 +5,18 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import text_models
 from onnx.helper import get_attribute_value
-from text_models import folded, model
 
 import folder
+import text_models
 from folder.evaluation.inference import infer
 from folder.ir import dims
 from folder.ir.facts import tensor
 from folder.ops import registry
 from folder.ops.op import Invalid
-from onnx_ops.layer_draws import Draw
-from onnx_ops.single_nodes import INF, NAN, Call, assert_computes, each, f32, i32, i64, noise, u8
+from layer_draws import Draw
+from single_nodes import INF, NAN, Call, assert_computes, each, f32, i32, i64, noise, u8
+from text_models import folded, model
 
 FLOAT = np.dtype(np.float32)
 
@@ -95,12 +95,15 @@ def test_gemm_takes_any_rank_from_opset_29():
 @pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
 def test_batch_first_layout_is_a_transposition(name):
     call = getattr(Draw(name), name)(14)
-    attrs = {a.name: get_attribute_value(a) for a in call.node.attribute if "activation" not in a.name}
+    attrs = {
+        a.name: get_attribute_value(a) for a in call.node.attribute if "activation" not in a.name
+    }
     attrs = {**attrs, "outputs": len(call.node.output), "clip": 100.0}
     operands = [call.feeds.get(each) for each in call.node.input]
     history, *last = Call(name, 14, *operands, **attrs).by_runtime()
     swapped = [
-        x.swapaxes(0, 1) if x is not None and at in (0, 5, 6) else x for at, x in enumerate(operands)
+        x.swapaxes(0, 1) if x is not None and at in (0, 5, 6) else x
+        for at, x in enumerate(operands)
     ]
     expected = [history.transpose(2, 0, 1, 3), *(x.swapaxes(0, 1) for x in last)]
     assert_computes(Call(name, 14, *swapped, layout=1, **attrs), expected)
@@ -199,8 +202,17 @@ def test_a_batch_normalization_is_absorbed_along_the_right_axis(layer, x, w, cha
     shape, rank = ",".join(map(str, x)), ",".join("?" * len(x))
     vector = text_models.noise(channels)
     original = model(
-        f"(float[{shape}] x) => (float[{rank}] y) {{ h = {layer} y = BatchNormalization(h, s, b, m, v) }}",
-        **{"w": text_models.noise(*w), "b": vector, "s": vector + 3, "m": -vector, "v": vector**2 + 1},
+        f"""(float[{shape}] x) => (float[{rank}] y) {{
+            h = {layer}
+            y = BatchNormalization(h, s, b, m, v)
+        }}""",
+        **{
+            "w": text_models.noise(*w),
+            "b": vector,
+            "s": vector + 3,
+            "m": -vector,
+            "v": vector**2 + 1,
+        },
     )
     _, report = folded(original, x)
     assert ("BatchNormalization" not in report.ops_after) == absorbs

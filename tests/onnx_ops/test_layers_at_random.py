@@ -2,28 +2,12 @@
 
 import numpy as np
 import pytest
-from onnx.defs import get_all_schemas_with_history
 
 import folder
-from folder.ops.onnx.reference import TABLE
-from onnx_ops.layer_draws import Draw
-from onnx_ops.single_nodes import assert_facts_hold
+from layer_draws import Draw, versions
+from single_nodes import assert_facts_hold
 
 DRAWS = 16
-NOT_IN_RUNTIME = {
-    *(("Upsample", 10), ("GlobalLpPool", 22), ("RoiAlign", 22)),
-    *(("Unique", 28), ("Einsum", 28), ("Gemm", 29)),
-}
-
-
-def versions():
-    found = {
-        (schema.name, max(schema.since_version, 7))
-        for schema in get_all_schemas_with_history()
-        if hasattr(Draw, schema.name) and not schema.domain
-    }
-    uncomputed = {(n, v) for n, v in found if n in TABLE and max(TABLE[n].versions[0], 7) > v}
-    return sorted(found - uncomputed - NOT_IN_RUNTIME)
 
 
 def agrees_with_runtime(call):

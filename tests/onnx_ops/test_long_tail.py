@@ -7,14 +7,14 @@ import sys
 import numpy as np
 import pytest
 from onnx.defs import onnx_opset_version
-from text_models import folded, model, stay
 from typer.testing import CliRunner
 
 import folder
 from folder.cli.app import app
 from folder.ops import registry
 from folder.ops.onnx import long_tail
-from onnx_ops.single_nodes import NAN, Call, assert_computes, each, f32, i64, noise
+from single_nodes import NAN, Call, assert_computes, each, f32, i64, noise
+from text_models import folded, model, stay
 
 
 def report_of(call):
@@ -33,7 +33,12 @@ def test_a_function_body_gives_the_runtimes_result(call):
 
 
 def test_symbolic_dims_pass_through_onnxs_inference():
-    text = "(float[n,3,3] x) => (bool[1] y) { d = Det(x) a = Shape(d) b = Shape<end=1>(x) y = Equal(a, b) }"
+    text = """(float[n,3,3] x) => (bool[1] y) {
+        d = Det(x)
+        a = Shape(d)
+        b = Shape <end = 1> (x)
+        y = Equal(a, b)
+    }"""
     _, report = folded(model(text), (2, 3, 3), (1, 3, 3))
     assert not report.ops_after
 

@@ -13,10 +13,13 @@ from onnx.backend.test.case.node import collect_testcases
 
 import folder
 from folder.ops.onnx.reference import TABLE
-from onnx_ops.single_nodes import assert_facts_hold
+from layer_draws import versions
+from single_nodes import assert_facts_hold
 
 # Random results, and expectations that float16 steps cannot meet.
-UNCHECKABLE = re.compile("bernoulli|training_dropout|random|small_log_probability_float16.*expanded")
+UNCHECKABLE = re.compile(
+    "bernoulli|training_dropout|random|small_log_probability_float16.*expanded"
+)
 HALF_TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6}
 
 
@@ -83,8 +86,6 @@ def version_of(case):
     ("name", "version"), [(name, v) for name, entry in TABLE.items() for v in entry.versions]
 )
 def test_each_entry_of_the_reference_table_is_checked(name, version):
-    from onnx_ops.test_layers_at_random import versions
-
     checked = [folds(case) for case in cases() if version_of(case) == (name, version)]
     assert any(checked) or (name, version) in versions()
 

@@ -29,7 +29,7 @@ def _centred(x: Array, zero: Array | None, axis: int | None) -> Array:
     if x.dtype not in (np.int8, np.uint8) or (zero is not None and zero.dtype != x.dtype):
         raise Unsupported("an operand and its zero point are not of one 8-bit type")
     shift = 0 if zero is None else np.broadcast_to(_spread(zero, x, axis), x.shape)
-    return x.astype(FLOAT64) - shift
+    return np.asarray(x.astype(FLOAT64) - shift)
 
 
 def _product_type(a: Fact, b: Fact, *_: Any) -> Fact:
@@ -61,7 +61,7 @@ def _requantized(k: Kernels, sums: Array, a: Array, b: Array, scale: Array, zero
         factor = a.astype(real) * b.astype(real) / _spread(scale, sums, None).astype(real)
         scaled = np.asarray(sums.astype(real) * k.fill(sums.shape, factor))
         results.append(k.quantize(scaled, np.ones((), real), _spread(zero, sums, None)))
-    if not np.array_equal(*results):
+    if not np.array_equal(results[0], results[1]):
         raise Unsupported("a result lies so near a tie that it depends on a runtime's rounding")
     return results[0]
 
@@ -88,8 +88,8 @@ def _quantized_conv_work(result: Fact, *operands: Fact, **_: Any) -> int:
 
 @ONNX.op("QLinearConv", _quantized_conv_type, work=_quantized_conv_work, since=10)
 def quantized_conv(k: Kernels, *operands: Any, **attrs: Any) -> Array:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*operands, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero = operands[:8]
     sums = conv_integer(k, x, w, x_zero, w_zero, **attrs)
-    if bias is not None:
+    if len(operands) > 8 and (bias := operands[8]) is not None:
         sums = k.binary("add", sums, along(bias.reshape(len(w)), 1, sums.ndim))
     return _requantized(k, sums, _spread(x_scale, x, None), _spread(w_scale, sums, 1), scale, zero)

@@ -66,7 +66,7 @@ def _call_body(k: Kernels, *operands: Any, expansion: Callable[..., Any], **_: A
 
 @cache
 def _op(domain: str, name: str, since: int, is_recent: bool) -> Op | None:
-    schema = get_schema(name, since, domain)
+    schema: Any = get_schema(name, since, domain)
     kinds = {attribute.type for attribute in schema.attributes.values() if attribute.required}
     if schema.deprecated or domain == _TRAINING or OpSchema.AttrType.GRAPH in kinds:
         return None

@@ -61,7 +61,9 @@ def _stft_agrees(x: Array, step: Array, window: Any = None, length: Any = None, 
         *([] if window is None else [len(window)]),
         *([] if length is None else [int(length)]),
     }
-    return x.shape[2:] == (1,) and step > 0 and len(frames) == 1 and 0 < min(frames) <= x.shape[1]
+    return (
+        x.shape[2:] == (1,) and int(step) > 0 and len(frames) == 1 and 0 < min(frames) <= x.shape[1]
+    )
 
 
 def _dft_agrees(x: Array, length: Any = None, *_: Any, **attrs: Any) -> bool:

@@ -3,8 +3,10 @@
 import random
 
 import numpy as np
+from onnx.defs import get_all_schemas_with_history
 
-from onnx_ops.single_nodes import Call, f32, i64
+from folder.ops.onnx.reference import TABLE
+from single_nodes import Call, f32, i64
 
 
 class Draw(random.Random):
@@ -274,7 +276,9 @@ class Draw(random.Random):
 
     def Col2Im(self, opset):
         image, block, strides, pads = (self.ints(2, *r) for r in ((3, 6), (1, 3), (1, 2), (0, 1)))
-        count = np.prod([(n + 2 * p - k) // s + 1 for n, k, s, p in zip(image, block, strides, pads)])
+        count = np.prod(
+            [(n + 2 * p - k) // s + 1 for n, k, s, p in zip(image, block, strides, pads)]
+        )
         x = self.floats(self.randint(1, 2), 2 * np.prod(block), count)
         return Call("Col2Im", opset, x, i64(image), i64(block), strides=strides, pads=pads * 2)
 
@@ -310,7 +314,9 @@ class Draw(random.Random):
         rank, padding = self.randint(2, 3), self.choice(["border", "reflection"])
         x, grid = self.floats(1, 2, *self.ints(rank, 2, 4)), self.floats(1, *[2] * rank, rank)
         attrs = self.some(align_corners=1, padding_mode=padding)
-        return Call("GridSample", opset, x, grid, **attrs, **self.some(mode="cubic") if rank == 2 else {})
+        return Call(
+            "GridSample", opset, x, grid, **attrs, **self.some(mode="cubic") if rank == 2 else {}
+        )
 
     def MaxUnpool(self, opset):
         x = self.floats(1, 2, *self.ints(2, 1, 3))
@@ -324,7 +330,9 @@ class Draw(random.Random):
         scores = self.integers(-1, 4, batch, classes, count, dtype="f4")
         overlap = f32([self.choice([0, 0.25, 0.3, 0.5, 1])])
         limits = i64([self.randint(1, 5)]), overlap, self.maybe(f32([0.5]))
-        return Call("NonMaxSuppression", opset, boxes, scores, *limits, **self.some(center_point_box=1))
+        return Call(
+            "NonMaxSuppression", opset, boxes, scores, *limits, **self.some(center_point_box=1)
+        )
 
     def RoiAlign(self, opset):
         rois = np.sort(self.integers(0, 17, 2, 2, 2, dtype="f4") / 4, 1).reshape(2, 4)
@@ -348,3 +356,20 @@ class Draw(random.Random):
         x = self.integers(0, 3, *shape, dtype=self.choice(["f4", "i8"]))
         attrs = self.some(sorted=0, axis=self.randrange(-x.ndim, x.ndim))
         return Call("Unique", opset, x, outputs=self.randint(1, 4), **attrs)
+
+
+NOT_IN_RUNTIME = {
+    *(("Upsample", 10), ("GlobalLpPool", 22), ("RoiAlign", 22)),
+    *(("Unique", 28), ("Einsum", 28), ("Gemm", 29)),
+}
+
+
+def versions():
+    """The ops and opsets that are drawn."""
+    found = {
+        (schema.name, max(schema.since_version, 7))
+        for schema in get_all_schemas_with_history()
+        if hasattr(Draw, schema.name) and not schema.domain
+    }
+    uncomputed = {(n, v) for n, v in found if n in TABLE and max(TABLE[n].versions[0], 7) > v}
+    return sorted(found - uncomputed - NOT_IN_RUNTIME)
