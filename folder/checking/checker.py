@@ -24,7 +24,7 @@ from folder.checking.runtimes import (
     crosses_to_numpy,
 )
 from folder.checking.samples import Sampler
-from folder.checking.signatures import declared, interface_differences
+from folder.checking.signatures import declared, declares_interface, interface_differences
 from folder.checking.subjects import Model, Subject
 from folder.checking.tolerance import Tolerance, finite_counts, largest_error
 from folder.checking.trials import Trial, Trials, shapes_of
@@ -119,6 +119,9 @@ class Checker:
         """With `locate`, a mismatch names the first inner value that differs."""
         if folded.graph.header.dialect != self.original.graph.header.dialect:
             raise FolderError("cannot compare an ONNX model with a TensorFlow graph")
+        if not declares_interface(folded.graph):
+            names = [port.name for port in self.original.graph.ports]
+            folded = folded.exposing([name for name in names if name in folded.values])
         found = list(interface_differences(self.intended.graph, folded.graph))
         notes = [each for each in found if isinstance(each, str)]
         if mismatches := tuple(each for each in found if isinstance(each, Mismatch)):

@@ -18,7 +18,8 @@ from folder.folding.explaining import weight_of
 from folder.ir.constants import Deferred, InMemory
 from folder.ir.facts import of_constant
 
-PROBES = 12
+_PROBES = 12
+_WIDE_STEP = 16
 _MARGIN = 8
 _HOPELESS = 100
 """Probing stops if an error is this many times the most that any element has moved."""
@@ -36,12 +37,15 @@ def precision(subject: Subject, name: str) -> float:
 
 def probes(subject: Subject, feeds: Feeds) -> Iterator[tuple[Subject, Feeds]]:
     """Each is followed by its mirror image, so that a tie is broken both ways."""
-    for number in range(PROBES):
-        graph, sign = subject.graph.copy(), (-1) ** number
+    # Quantisation turns rounding into rare jumps. Wider moves bring about more of them.
+    quantises = any("Quant" in node.op_type for node in subject.graph.walk())
+    for number in range(_PROBES):
+        graph = subject.graph.copy()
+        step = (-1) ** number * (_WIDE_STEP if quantises and number >= _PROBES // 3 else 1)
         for serial, node in enumerate(graph.walk()):
             constant = weight_of(node)
             if constant and constant.dtype.name in RTOL:
-                nudge = partial(_nudged, seed=(number // 2, serial), sign=sign)
+                nudge = partial(_nudged, seed=(number // 2, serial), step=step)
                 constant = (
                     InMemory(nudge(constant.read()))
                     if constant.size <= _FEW
@@ -52,14 +56,14 @@ def probes(subject: Subject, feeds: Feeds) -> Iterator[tuple[Subject, Feeds]]:
                     node.outputs[0].fact = of_constant(constant)
                 else:
                     node.attrs = {**node.attrs, "default": constant}
-        yield Subject(graph), {k: _nudged(x, (number // 2,), sign) for k, x in feeds.items()}
+        yield Subject(graph), {k: _nudged(x, (number // 2,), step) for k, x in feeds.items()}
 
 
-def _nudged(array: Any, seed: tuple[int, ...], sign: int) -> Any:
+def _nudged(array: Any, seed: tuple[int, ...], step: int) -> Any:
     if not isinstance(array, np.ndarray) or array.dtype.name not in RTOL:
         return array
     steps = np.random.default_rng(seed).integers(0, 4, array.size, np.int8)
-    steps = sign * (steps - 2 + (steps > 1))
+    steps = step * (steps - 2 + (steps > 1))
     flat = np.ascontiguousarray(array).reshape(-1)
     bits = flat.view(f"i{array.itemsize}")
     moved = (bits + steps).view(array.dtype)

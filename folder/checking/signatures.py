@@ -16,14 +16,22 @@ def has_default(value: Value) -> bool:
     return bool(value.node.inputs) or "default" in value.node.attrs
 
 
+def declares_interface(graph: Graph) -> bool:
+    """A GraphDef lists neither inputs nor outputs: any value can be fetched, by its name."""
+    return graph.header.dialect != "tf"
+
+
 def interface_differences(original: Graph, folded: Graph) -> Iterator[Mismatch | str]:
     """A Mismatch for what would break a caller of `original`, and a note for what would not."""
     inputs = [{value.name: declared(value) for value in g.inputs} for g in (original, folded)]
     outputs = [
         {p.name: p.type or Type(kind="unknown") for p in g.ports} for g in (original, folded)
     ]
-    yield from _differences("input", *inputs)
-    yield from _differences("output", *outputs)
+    for side, (old, new) in (("input", inputs), ("output", outputs)):
+        yield from _differences(side, old, new)
+        if declares_interface(original) and old.keys() == new.keys() and list(old) != list(new):
+            name = next(a for a, b in zip(old, new) if a != b)
+            yield Mismatch("interface", name, f"the {side}s are in another order, from {name!r} on")
     required = {value.name for value in folded.inputs if not has_default(value)}
     for value in original.inputs:
         if has_default(value) and value.name in required:
@@ -37,15 +45,12 @@ def _differences(
         if name not in old or name not in new:
             model = "first" if name in old else "second"
             yield Mismatch("interface", name, f"{side} {name!r} is only in the {model} model")
-        elif (before := str(old[name])) != (after := str(new[name])):
-            detail = f"{side} {name!r} is declared {before}, and then {after}"
+        elif old[name].kind != "unknown" and str(old[name]) != str(new[name]):
+            detail = f"{side} {name!r} is declared {old[name]}, and then {new[name]}"
             # An output's declared shape may be stale or refined. The runs compare the true one.
             narrowed = side == "input" and not _admits(new[name], old[name])
             breaks = narrowed or _contradict(old[name], new[name])
             yield Mismatch("interface", name, detail) if breaks else detail
-    if old.keys() == new.keys() and list(old) != list(new):
-        name = next(a for a, b in zip(old, new) if a != b)
-        yield Mismatch("interface", name, f"the {side}s are in another order, from {name!r} on")
 
 
 def _contradict(a: Type, b: Type) -> bool:

@@ -303,3 +303,18 @@ def test_sequences_and_strings():
         y = SequenceErase(s, at)  u = Identity(t) }"""
     assert folder.check(model(text), model(text)).ok
     assert not folder.check(*pair(text, "{0}", "{1}")).ok
+
+
+def test_a_graphdef_needs_only_the_values_that_the_original_gives(tmp_path):
+    def graphdef(name, op, more=""):
+        dtype = "{ type: DT_FLOAT }"
+        (tmp_path / name).write_text(f"""
+            node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {dtype} }} }}
+            node {{ name: "y" op: "{op}" input: "x" attr {{ key: "T" value {dtype} }} }} {more}""")
+        return tmp_path / name
+
+    original = graphdef("a.pbtxt", "Neg")
+    reader = 'node { name: "z" op: "Abs" input: "y" attr { key: "T" value { type: DT_FLOAT } } }'
+    comparison = folder.check(original, graphdef("b.pbtxt", "Neg", reader))
+    assert comparison.ok and comparison.runtime == "evaluate"
+    assert folder.check(original, graphdef("c.pbtxt", "Abs")).mismatches[0].kind == "value"
