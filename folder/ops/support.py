@@ -30,6 +30,7 @@ def supported() -> list[Support]:
     standard: defaultdict[tuple[str, str], dict[int, Op | None]] = defaultdict(dict)
     for (domain, name, since), op in long_tail.by_schema().items():
         standard[domain, name][since] = op
+    del standard["", "Constant"]  # It is read as data, and never looked up.
     changes = defaultdict(set, {key: set(versions) for key, versions in standard.items()})
     for op in registry.declared():
         changes[op.domain, op.name].add(max(op.since, min(standard[op.domain, op.name], default=0)))

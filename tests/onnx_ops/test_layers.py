@@ -64,6 +64,13 @@ def test_a_node_stays_where_runtimes_differ(call):
     assert text_models.stay(report, call.node.op_type).detail.startswith("runtimes differ")
 
 
+def test_a_nearest_element_that_depends_on_rounding_is_not_chosen():
+    attrs = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": "floor"}
+    call = Call("Resize", 19, noise(1, 1, 5, 2), None, f32([1, 1, 1.1, 2]), **attrs)
+    report = folder.fold(folder.from_onnx(call.model())).report
+    assert "rounding" in text_models.stay(report, "Resize").detail
+
+
 @each(
     Call("MaxPool", 12, noise(1, 1, 2), kernel_shape=[2**40], pads=[2**39] * 2),
     Call("Conv", 11, noise(1, 1, 2), noise(1, 1, 2), pads=[2**40, 0]),

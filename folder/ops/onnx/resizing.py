@@ -119,7 +119,12 @@ def _positions(axis: _Axis, transform: str, real: Any) -> Any:
 
 def _decision(axis: _Axis, transform: str, decide: Callable[[Array], Any]) -> Any:
     single, double = (decide(_positions(axis, transform, t)) for t in (np.float32, np.float64))
-    if not np.array_equal(single, double):
+    answers = [single]
+    if transform == "half_pixel_symmetric" and axis.length != axis.scale * axis.size:
+        # Runtimes mix precisions in its offset, so neither of the two need be theirs.
+        exact, margin = _positions(axis, transform, np.float64), 1e-6 * axis.size
+        answers += [decide(exact - margin), decide(exact + margin)]
+    if not all(np.array_equal(answer, double) for answer in answers):
         raise Unsupported("which element it takes depends on a runtime's rounding")
     return double
 
