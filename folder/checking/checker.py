@@ -212,8 +212,11 @@ class _Tally:
             return [
                 Mismatch("failure", None, f"the second model {what}: {error}", sizes, feeds=feeds)
             ]
-        self.runs.append(sizes)
         differences = self.judge.differences(trial, actual)
+        if reason := self.judge.why_undefined(trial, differences):
+            self.skipped.append(Skipped(sizes, reason))
+            return []
+        self.runs.append(sizes)
         self.unpaired |= differences.keys() & self.judge.doubtful
         mismatches = []
         for name, expected in trial.expected.items():

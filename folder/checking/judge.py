@@ -10,7 +10,7 @@ from folder.checking.draws import Pairing
 from folder.checking.runtimes import Feeds, Refused, Runtime, crosses_to_numpy
 from folder.checking.subjects import upstream
 from folder.checking.tolerance import Difference, Tolerance, difference
-from folder.checking.trials import Trial
+from folder.checking.trials import Trial, shapes_of
 from folder.ir.errors import FolderError
 
 _VALUES_AT_ONCE = 256
@@ -36,6 +36,20 @@ class Judge:
         if rounding.is_adaptive(self.tolerance):
             self._excuse_rounding(trial, actual, found)
         return found
+
+    def why_undefined(self, trial: Trial, found: Mapping[str, Difference]) -> str | None:
+        """Given an empty operand, ONNX Runtime may skip its checks and return stale memory."""
+        sizes = shapes_of(trial.feeds)
+        is_empty = any(0 in shape for shape in sizes.values())
+        if not (is_empty and found and all(each.kind == "value" for each in found.values())):
+            return None
+        if node := self.original.first_invalid(sizes):
+            return f"node {node.label!r} is invalid at these sizes, so the results are undefined"
+        with suppress(Refused):
+            again = self.runtime.run_once(self.original, {**trial.feeds, **self.frozen})
+            if all(difference(trial.expected[name], again[name], self.tolerance) for name in found):
+                return "the original's results differ from run to run"
+        return None
 
     def _tolerance(self, output: str) -> Tolerance:
         return replace(self.tolerance, precision=rounding.precision(self.original, output))

@@ -10,14 +10,10 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property
 
 from folder.checking.samples import Sampler, Sizes
 from folder.checking.subjects import Subject
-from folder.evaluation.inference import Inference, Symbols
-from folder.ir.facts import tensor
-from folder.ops.op import Invalid
 
 _FIRST_SIZES = (2, 3, 5, 7, 4, 6)
 _LADDER = (4, 8, 16, 32, 48, 64, 28, 96, 128, 160, 224, 256, 299, 320, 384, 512, 640, 1024)
@@ -150,18 +146,9 @@ class Search:
 
     def _first_invalid(self, sizes: Sizes) -> int:
         """For nodes without names, the type rules tell where it is that these sizes fail."""
-        symbols, graph, place = Symbols(), self.subject.graph, 0
-        facts = {value: symbols.of_input(value) for value in graph.inputs}
-        for value in self.sampler.inputs:
-            if facts[value].kind == "tensor":
-                facts[value] = tensor(facts[value].dtype, self.sampler.shape(value, sizes))
-        inference = Inference(symbols, strict=True)
-        with suppress(Invalid):
-            for node in graph.nodes():
-                place = self._places[node.label]
-                inference.extend(graph, [node], facts)
-            return 0
-        return place
+        shapes = {value.name: self.sampler.shape(value, sizes) for value in self.sampler.inputs}
+        node = self.subject.first_invalid(shapes)
+        return self._places[node.label] if node else 0
 
 
 def _untied(sizes: Sizes, attempt: Attempt) -> Sizes:

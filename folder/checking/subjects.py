@@ -10,12 +10,14 @@ from typing import TypeAlias
 from onnx import ModelProto, ValueInfoProto
 
 from folder import api
-from folder.evaluation.inference import Facts, infer
+from folder.checking.results import Shapes
+from folder.evaluation.inference import Facts, Inference, Symbols, infer
 from folder.folding.outputs import select_outputs
 from folder.formats.onnx.reading import text_format
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Port, Value
+from folder.ops.op import Invalid
 from folder.ops.registry import dialect_of
 
 Model: TypeAlias = Graph | ModelProto | str | os.PathLike[str]
@@ -52,6 +54,20 @@ class Subject:
     def values(self) -> dict[str, Value]:
         """In the order in which they are computed."""
         return {v.name: v for node in self.graph.nodes() for v in node.outputs if v.name}
+
+    def first_invalid(self, shapes: Shapes) -> Node | None:
+        """The first node whose type rule rejects inputs of these shapes."""
+        inference = Inference(Symbols(), strict=True)
+        facts = {value: inference.symbols.of_input(value) for value in self.graph.inputs}
+        for value, fact in facts.items():
+            if fact.kind == "tensor" and value.name in shapes:
+                facts[value] = fact._replace(shape=shapes[value.name])
+        for node in self.graph.nodes():
+            try:
+                inference.extend(self.graph, [node], facts)
+            except Invalid:
+                return node
+        return None
 
     def exposing(self, names: Sequence[str]) -> "Subject":
         """The part of the model that computes these values, with them as its outputs."""

@@ -138,7 +138,11 @@ def test_finds_sizes_where_one_is_the_sum_of_two(runtime):
     text = """(float[b,seq] x, float[b,total] mask, float[b,past] old) => (float[b,?] y) {
         all = Concat<axis=1>(old, x)  y = Concat<axis=0>(all, mask) }"""
     comparison = folder.check(model(text), model(text), runtime=runtime)
-    assert len(comparison.runs) > 5 and 0 in [past for _, past in shapes(comparison, "old")]
+    assert (
+        comparison.ok
+        and len(comparison.runs) > 5
+        and 0 in [past for _, past in shapes(comparison, "old")]
+    )
     text = text.replace("float[b,total] mask, float[b,past] old", "float[b,k] old, float[b,t] mask")
     comparison = folder.check(model(text), model(text), runtime=runtime)
     assert len(comparison.runs) > 5 and comparison.skipped
@@ -318,3 +322,11 @@ def test_a_graphdef_needs_only_the_values_that_the_original_gives(tmp_path):
     comparison = folder.check(original, graphdef("b.pbtxt", "Neg", reader))
     assert comparison.ok and comparison.runtime == "evaluate"
     assert folder.check(original, graphdef("c.pbtxt", "Abs")).mismatches[0].kind == "value"
+
+
+def test_uninitialised_results_of_invalid_sizes_are_no_mismatch():
+    # ONNX Runtime accepts an empty operand of any shape, and leaves its rows unwritten.
+    text = "(float[2,n] x, float[2,m] z) => (float[4,n] y) { y = Concat<axis=0>(x, z) }"
+    ones = np.ones((2, 50), f32)
+    feeds = [{"x": ones * n, "z": z} for n in range(9) for z in (ones * n, ones[:, :0])]
+    assert folder.check(model(text), model(text), feeds=feeds).ok
