@@ -39,12 +39,9 @@ class Judge:
 
     def why_undefined(self, trial: Trial, found: Mapping[str, Difference]) -> str | None:
         """Given an empty operand, ONNX Runtime may skip its checks and return stale memory."""
-        sizes = shapes_of(trial.feeds)
-        is_empty = any(0 in shape for shape in sizes.values())
+        is_empty = any(0 in shape for shape in shapes_of(trial.feeds).values())
         if not (is_empty and found and all(each.kind == "value" for each in found.values())):
             return None
-        if node := self.original.first_invalid(sizes):
-            return f"node {node.label!r} is invalid at these sizes, so the results are undefined"
         with suppress(Refused):
             again = self.runtime.run_once(self.original, {**trial.feeds, **self.frozen})
             if all(difference(trial.expected[name], again[name], self.tolerance) for name in found):

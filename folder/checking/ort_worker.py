@@ -26,6 +26,7 @@ class Sessions:
         options = self.ort.SessionOptions()
         options.graph_optimization_level = self.ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_cpu_mem_arena = False  # An arena would keep the largest run's memory.
+        options.enable_mem_pattern = options.enable_mem_reuse = False  # No stale contents.
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.sessions[key] = self.ort.InferenceSession(model, options, ["CPUExecutionProvider"])

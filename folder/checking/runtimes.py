@@ -33,6 +33,8 @@ Runner: TypeAlias = Callable[[Feeds], dict[str, Any]]
 
 _PIPED_BYTES = 1 << 26
 """A larger model goes through files, which also lifts protobuf's limit of 2 GB."""
+_FILLED_MEMORY = {"MALLOC_PERTURB_": "255", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+"""glibc then fills new memory with zeros, so that what an op leaves unwritten is always the same."""
 _ORT_CLUTTER = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : |Non-zero status code returned while running |Status Message: "
     r"|\S+\.(?:cc|h):\d+ (?:[^()]*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
@@ -165,7 +167,9 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env=_FILLED_MEMORY
+            | os.environ
+            | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
         return self.process
 

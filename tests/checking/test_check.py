@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import platform
 
 import numpy as np
 import onnx
@@ -324,9 +325,11 @@ def test_a_graphdef_needs_only_the_values_that_the_original_gives(tmp_path):
     assert folder.check(original, graphdef("c.pbtxt", "Abs")).mismatches[0].kind == "value"
 
 
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc fills new memory")
 def test_uninitialised_results_of_invalid_sizes_are_no_mismatch():
     # ONNX Runtime accepts an empty operand of any shape, and leaves its rows unwritten.
     text = "(float[2,n] x, float[2,m] z) => (float[4,n] y) { y = Concat<axis=0>(x, z) }"
     ones = np.ones((2, 50), f32)
     feeds = [{"x": ones * n, "z": z} for n in range(9) for z in (ones * n, ones[:, :0])]
-    assert folder.check(model(text), model(text), feeds=feeds).ok
+    comparison = folder.check(model(text), model(text), feeds=feeds)
+    assert comparison.ok and comparison.largest_error == 0 and not comparison.skipped
