@@ -35,7 +35,8 @@ MODELS = {
     "defaults": """g (float[2] x, float[2] w = {3, 4}) => (float[2] y) {
         a = Mul(x, w) y = Add(a, w) }""",
     "constant nodes": """g (float[n] x) => (float[m] y) {
-        w = Constant<value_floats=[2.0]>() a = Concat<axis=0>(x, w) b = Mul(a, w) y = Add(b, w) }""",
+        w = Constant<value_floats=[2.0]>()
+        a = Concat<axis=0>(x, w) b = Mul(a, w) y = Add(b, w) }""",
     "IR 3": """<ir_version: 3, opset_import: ["" : 8]>
         g (float[2] x, float[2] w = {3, 4}) => (float[2] y) { a = Mul(x, w) y = Add(a, w) }""",
 }
