@@ -1,7 +1,7 @@
 """TensorFlow's branches and loop frames: the nodes that do not run exactly once.
 
 Their values may be dead, or differ by iteration, so none of them can be handed to another
-partition. What follows is the executor's own semantics, hence the four op names.
+partition.
 """
 
 from typing import NamedTuple
@@ -10,11 +10,13 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.registry import lookup
+from folder.ops.tf.control import Fork, FrameEdge, Join
 
 
 class _Branch(NamedTuple):
     predicate: Value
     output: int
+    outputs: int
 
 
 class _Frame(NamedTuple):
@@ -34,6 +36,8 @@ class Gates:
         self._of_value: dict[Value, Conditions] = {}
         self._origins: dict[Value, Value] = {}
         self._depths: dict[_Frame, int] = {}
+        self.loops: dict[Node, object] = {}
+        """The outermost frame of each node from an Enter to an Exit."""
         if graph.header.dialect == "tf":
             for node in graph.nodes():
                 self._visit(node)
@@ -55,28 +59,28 @@ class Gates:
         return [*read, *filter(self.confines, self._graph.controls(node))]
 
     def _visit(self, node: Node) -> None:
-        kind = node.op_type.removeprefix("Ref").removeprefix("_") if node.domain == "tf" else ""
+        op = lookup(node, self._graph.header) if node.is_op else None
+        role = op and op.role
         operands = [v for v in node.inputs if v and not self._graph.is_back_edge(v.node)]
         data = [self._of_value[value] for value in operands]
         controls = [self._of_node.get(source, _ALWAYS) for source in self._graph.controls(node)]
-        needs = _ALWAYS.union(*controls, *([_either(data)] if kind == "Merge" else data))
-        if kind == "Enter":
-            needs |= {_Frame(node.attrs.get("frame_name"))}
-        elif kind == "Exit":
+        needs = _ALWAYS.union(*controls, *([_either(data)] if isinstance(role, Join) else data))
+        depth = role.depth if isinstance(role, FrameEdge) else 0
+        if depth > 0:
+            needs |= {frame := _Frame(node.attrs.get("frame_name"))}
+            self._depths.setdefault(frame, len(self._frames(needs)))
+        if frames := self._frames(needs):
+            self.loops[node] = min(frames, key=self._depths.__getitem__)
+        if depth < 0:
             needs = self._outside_innermost_frame(needs)
         self._of_node[node] = needs
         self._of_value.update(dict.fromkeys(node.outputs, needs))
-        if kind in ("Switch", "SwitchN") and len(operands) == 2:
-            predicate = self._origins.get(operands[1], operands[1])
+        if isinstance(role, Fork) and operands:
+            predicate = self._origins.get(operands[-1], operands[-1])
             for at, value in enumerate(node.outputs):
-                # Only a Switch's two branches are known to cover all cases.
-                self._of_value[value] = needs | {_Branch(predicate, at + 2 * (kind != "Switch"))}
-        elif kind == "Enter":
-            self._depths.setdefault(_Frame(node.attrs.get("frame_name")), len(self._frames(needs)))
-        elif operands and node.outputs and node.is_op:
-            op = lookup(node, self._graph.header)
-            if op and isinstance(op.role, roles.View):
-                self._origins[node.outputs[0]] = self._origins.get(operands[0], operands[0])
+                self._of_value[value] = needs | {_Branch(predicate, at, len(node.outputs))}
+        elif isinstance(role, roles.View) and operands and node.outputs:
+            self._origins[node.outputs[0]] = self._origins.get(operands[0], operands[0])
 
     def _frames(self, conditions: Conditions) -> list[_Frame]:
         return [each for each in conditions if isinstance(each, _Frame)]
@@ -94,10 +98,9 @@ def _either(alternatives: list[Conditions]) -> Conditions:
     """Enough for one of the alternatives to hold."""
     best = min(alternatives, key=len, default=_ALWAYS)
     holders = {each: conditions for conditions in alternatives for each in conditions}
-    for conditions in alternatives:
-        for each in conditions:
-            if isinstance(each, _Branch) and each.output == 0:
-                other = _Branch(each.predicate, 1)
-                if other in holders:
-                    best = min(best, (conditions - {each}) | (holders[other] - {other}), key=len)
+    for each in holders:
+        if isinstance(each, _Branch) and each.output == 0:
+            cases = [each._replace(output=at) for at in range(each.outputs)]
+            if all(case in holders for case in cases):
+                best = min(best, _ALWAYS.union(*(holders[c] - {c} for c in cases)), key=len)
     return best

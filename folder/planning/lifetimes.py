@@ -1,9 +1,11 @@
 """Which values get a place in the arena, how large they are, and when they live."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+
+import networkx as nx
 
 from folder.evaluation.inference import Facts
 from folder.ir.constants import DType
@@ -37,13 +39,36 @@ class Tensor:
         return all(n == 1 or a == b for n, a, b in zip(self.shape, strides, self.dense_strides))
 
 
+def gather_loops(graph: Graph) -> None:
+    """Reorder the nodes so that those of each while loop follow one another."""
+    if not (loops := Gates(graph).loops):
+        return
+    nodes, members = graph.nodes(), dict[object, list[Node]]()
+    for node in nodes:
+        members.setdefault(loops.get(node, node), []).append(node)
+    order: nx.DiGraph[object] = nx.DiGraph()
+    order.add_nodes_from(members)
+    edges = ((loops.get(a, a), loops.get(b, b)) for b in nodes for a in graph.predecessors(b))
+    order.add_edges_from((a, b) for a, b in edges if a != b)
+    if not nx.is_directed_acyclic_graph(order):
+        raise FolderError("a while loop needs one of its own results in order to start")
+    units = nx.lexicographical_topological_sort(order, lambda unit: members[unit][-1].rank)
+    for place, node in enumerate([node for unit in units for node in members[unit]], 1):
+        node.rank = (place,)
+
+
 def survey(
     graph: Graph, steps: Sequence[Node], facts: Facts
 ) -> tuple[dict[Value, Tensor], dict[str, str]]:
     """The tensors of the arena, and for each other result of an op the reason why it is not."""
-    last = _last_reads(graph, steps)
     gates, tensors, outside = Gates(graph), {}, {}
+    # The nodes of a loop take turns, so what goes in or comes out lives through all of them.
+    moments: dict[object, list[int]] = {}
     for step, node in enumerate(steps):
+        moments.setdefault(gates.loops.get(node, node), []).append(step)
+    spans = {node: moments[gates.loops.get(node, node)] for node in steps}
+    last = _last_reads(graph, {node: span[-1] for node, span in spans.items()})
+    for node, span in spans.items():
         for value in filter(lambda value: value.name, node.outputs):
             fact = facts[value]
             if gates.in_frame(value):
@@ -52,14 +77,15 @@ def survey(
                 outside[value.name] = reason
             else:
                 assert fact.dtype is not None and fact.static_shape is not None
-                tensors[value] = Tensor(fact.dtype, fact.static_shape, step, last.get(value, step))
+                life = span[0], last.get(value, span[-1])
+                tensors[value] = Tensor(fact.dtype, fact.static_shape, *life)
     if _BY_DATA in outside.values():
         _require_sizes(graph)
     return tensors, outside
 
 
-def _last_reads(graph: Graph, steps: Sequence[Node]) -> dict[Value | None, int]:
-    last = {value: step for step, node in enumerate(steps) for value in node.inputs}
+def _last_reads(graph: Graph, steps: Mapping[Node, int]) -> dict[Value | None, int]:
+    last = {value: step for node, step in steps.items() for value in node.inputs}
     # An input's default is handed on as it is, so it must stay for the input's readers.
     defaults = (default for value in graph.inputs for default in value.node.inputs)
     return last | dict.fromkeys([*graph.outputs, *defaults], len(steps) - 1)

@@ -16,7 +16,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.planning.arena import Layout, Packer
 from folder.planning.execution import Execution, Program
-from folder.planning.lifetimes import Tensor, survey
+from folder.planning.lifetimes import Tensor, gather_loops, survey
 from folder.planning.partitions import require_graph
 from folder.planning.pictures import arena_svg
 from folder.planning.subtensors import Alias, Analysis, Copy, Kind
@@ -134,6 +134,7 @@ def plan_memory(
     with collector_paused():
         graph = graph.copy()
         specialize_inputs(graph, input_shapes=input_shapes, dims=dims)
+        gather_loops(graph)
         facts, steps = infer(graph), [node for node in graph.nodes() if node.is_op]
         tensors, outside = survey(graph, steps, facts)
         without_reuse = sum(t.size + -t.size % alignment for t in tensors.values())
