@@ -120,6 +120,6 @@ def _require_sizes(graph: Graph) -> None:
     if names:
         flags = " ".join(f"--dim {name}=SIZE" for name in names)
         raise FolderError(
-            f"a plan needs a value for the dim {' and '.join(map(repr, names))}: "
+            f"a plan needs a value for each dynamic dim ({', '.join(map(repr, names))}): "
             f"give {flags} (dims= in Python)"
         )

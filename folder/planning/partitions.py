@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from folder.evaluation.eager import bind, evaluate
-from folder.evaluation.inference import infer
 from folder.ir.collector import collector_paused
 from folder.ir.errors import FolderError
-from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node
 from folder.ops import ge
-from folder.ops.registry import dialect_of
 from folder.planning.cutting import Cutter
 from folder.planning.joining import Joiner
-from folder.planning.parts import Boundary, Part, is_boundary, is_input, peer_of, peers
+from folder.planning.parts import Boundary, Part, is_boundary, peer_of, peers
 from folder.planning.pictures import partitions_dot
+from folder.planning.replacements import check_replacement
 from folder.planning.stages import stages
 
 Assignment = Callable[[Node], str] | Mapping[str, str]
@@ -45,7 +42,7 @@ class Partitioning:
             raise FolderError(f"there is no part {index!r}; there are {len(self.parts)}")
         parts = list(self.parts)
         parts[index] = dataclasses.replace(parts[index], graph=graph)
-        _check_replacement(parts[index], self._original)
+        check_replacement(parts[index], self._original)
         return dataclasses.replace(self, parts=tuple(parts))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -118,49 +115,3 @@ def _engine(node: Node, assign: Assignment) -> str:
     if not isinstance(engine, str) or not engine:
         raise FolderError(f"assign must name an engine for {node.label!r}, not give {engine!r}")
     return engine
-
-
-def _check_replacement(part: Part, original: Graph) -> None:
-    def refusal(why: str) -> FolderError:
-        return FolderError(f"cannot replace {part.name}: {why}")
-
-    graph, nodes, dialect = part.graph, part.graph.nodes(), dialect_of(original.header)
-    if graph.header.dialect != original.header.dialect:
-        raise refusal("the graph is of another dialect")
-    for node in graph.walk():
-        if node.is_op and node.domain in original.header.opsets and not dialect.adopts(node):
-            theirs = original.header.opsets[node.domain]
-            raise refusal(f"{node.label!r} is of opset {node.version}, and the model of {theirs}")
-    allowed = Counter(value.name for value in original.inputs)
-    for node in peers(nodes, ge.PLACEHOLDER, part.incoming).values():
-        if len(node.inputs) != 1 or not node.inputs[0] or not is_input(node.inputs[0].node):
-            raise refusal(f"the PlaceHolder {node.label!r} must read an input of the graph")
-        allowed[node.inputs[0].name] += 1
-    for value in graph.inputs:
-        if allowed[value.name] != 1:
-            raise refusal(f"the input {value.name!r} must be the model's, or one PlaceHolder's")
-    outputs = {port.name for port in graph.ports}
-    if missing := [name for name in part.results if name not in outputs]:
-        raise refusal(f"the model's output {missing[0]!r} is missing")
-    ends, facts = peers(nodes, ge.END, part.outgoing), infer(graph)
-    for boundary in part.outgoing:
-        end, peer = ends.get(boundary.peer_index), boundary.peer_index
-        if end is None or not end.outputs or end.outputs[0].name not in outputs:
-            raise refusal(f"the PlaceHolder with peerIndex {peer} needs an End among the outputs")
-        if any(reader is not graph.sink for reader in graph.successors(end)):
-            raise refusal(f"the End {end.label!r} must have no readers")
-        if boundary.control == bool(end.inputs) or _differs(facts[end.outputs[0]], boundary.type):
-            found = facts[end.outputs[0]]
-            raise refusal(f"the End with peerIndex {peer} gives {found}, not {boundary.type}")
-
-
-def _differs(fact: Fact, declared: Type) -> bool:
-    """Only where both are known."""
-    if fact.dtype is not None and declared.dtype is not None and fact.dtype != declared.dtype:
-        return True
-    if fact.shape is None or declared.shape is None:
-        return False
-    return len(fact.shape) != len(declared.shape) or any(
-        isinstance(a, int) and isinstance(b, int) and a != b
-        for a, b in zip(fact.shape, declared.shape)
-    )

@@ -167,6 +167,12 @@ def test_bad_assignments(assign, message):
         folder.partition(parsed(DIAMOND), assign)
 
 
+def test_a_replacement_must_take_every_size():
+    result = folder.partition(parsed(DIAMOND.replace("[2] x", "[n] x")), by_type("Mul"))
+    with pytest.raises(folder.FolderError, match=r"must take any float32\[n\]"):
+        result.replace(0, folder.fold(result.parts[0].graph, dims={"n": 1}).graph)
+
+
 def test_a_long_alternating_chain():
     build = folder.GraphBuilder()
     value = x = build.input("x", np.float32, [2])

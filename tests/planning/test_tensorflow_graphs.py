@@ -104,7 +104,7 @@ def loop():
 
 
 def test_a_while_frame_stays_together():
-    result = check_everything(loop(), by_type("Neg", "Square"), {"x": X})
+    result = check_everything(loop(), by_type("Neg", "Abs", "Square"), {"x": X})
     assert [part.engine for part in result.parts] == ["device", "host", "device"]
     assert folder.plan_memory(loop()).outside["now"] == "it belongs to a while loop"
     with pytest.raises(folder.FolderError, match="while loop"):
