@@ -69,8 +69,8 @@ class Types:
         """An unknown op's result has the dtype of what its readers' schemas tie it to."""
         alike: nx.Graph[Value] = nx.Graph()
         for node in self.graph.nodes():
-            for values in _of_one_type(node):
-                nx.add_path(alike, values)
+            for group in _of_one_type(node):
+                nx.add_path(alike, group)
         implied = {}
         for values in nx.connected_components(alike):
             known = [each for each in map(self._known, values) if each.dtype is not None]

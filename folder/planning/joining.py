@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from folder.evaluation.inference import infer
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph, Header
 from folder.ir.names import Namespace
@@ -27,7 +28,8 @@ class Joiner:
         self.placed: dict[Node, int] = {}
         self.controls: list[tuple[Node, Node]] = []
         self.inputs: dict[str, Node] = {}
-        self.constants: dict[str, list[Node]] = {}
+        self.constants: dict[tuple[str, frozenset[Node]], list[Node]] = {}
+        """By name, and by what they wait for."""
         self.results: dict[str, Value] = {}
         self.sent: dict[int, tuple[Value | None, list[Node]]] = {}
         """By peerIndex: what the End reads, and what it waits for."""
@@ -44,10 +46,28 @@ class Joiner:
             graph.add(node)
         for source, target in self.controls:
             graph.add_control(source, target)
-        graph.set_outputs([self.results[port.name] for port in original.ports], original.ports)
         graph.sort()
+        self._name_results()
+        graph.set_outputs([self.results[port.name] for port in original.ports], original.ports)
         self._part_names()
         return graph
+
+    def _name_results(self) -> None:
+        """A fold may have given an output's name to a PlaceHolder, which is now gone."""
+        named = {value for name, value in self.results.items() if value.name == name}
+        misnamed = {name: value for name, value in self.results.items() if value.name != name}
+        facts, dialect = infer(self.graph) if misnamed else {}, self.dialect
+        for name, value in misnamed.items():
+            if value.node.is_op and value not in named and not dialect.values_name_nodes:
+                value.name = name
+                named.add(value)
+                continue
+            value.fact = facts[value]
+            if not (recipe := dialect.identity(value)):
+                raise FolderError(f"cannot merge: no op can give {value.name!r} the name {name!r}")
+            op = dialect.domain, recipe.op_type, dialect.version
+            node = self.graph.add(Node(name, *op, [value], [name], recipe.attrs))
+            self.results[name] = node.outputs[0]
 
     def _place(self, twin: Node, otherwise: int) -> Node:
         self.placed[twin] = self.places.get(_key(twin), otherwise)
@@ -62,19 +82,6 @@ class Joiner:
         signals: dict[Node, list[Node]] = {}
         """What a control edge from a node of the part comes from, once merged."""
         handed_on: dict[Node, list[Node]] = {}
-        new, last = {}, 0
-        for node in nodes:
-            if (peer := arrivals.get(node, fed.get(node))) is not None:
-                value, waits = self.sent[peer]
-                values[node.outputs[0]], handed_on[node] = value, waits
-                signals[node] = [*waits, value.node] if value else waits
-            elif node not in ends:
-                if not (twin := self._shared(node)):
-                    twin = new[node] = self._place(twin_of(node), last)
-                    last = self.placed[twin]
-                    self._share(twin)
-                values.update(zip(node.outputs, twin.outputs))
-                signals[node] = [twin]
 
         def waits_of(node: Node) -> list[Node]:
             if not self.dialect.has_control_edges:
@@ -82,6 +89,21 @@ class Joiner:
             inherited = (handed_on.get(value.node, ()) for value in _operands(node))
             own = (signals.get(source, ()) for source in graph.controls(node))
             return [source for sources in (*inherited, *own) for source in sources]
+
+        new, last = {}, 0
+        for node in nodes:
+            if (peer := arrivals.get(node, fed.get(node))) is not None:
+                value, waits = self.sent[peer]
+                values[node.outputs[0]], handed_on[node] = value, waits
+                signals[node] = [*waits, value.node] if value else waits
+            elif node not in ends:
+                waits = waits_of(node) if node.is_constant else []
+                if not (twin := self._shared(node, waits)):
+                    twin = new[node] = self._place(twin_of(node), last)
+                    last = self.placed[twin]
+                    self._share(twin, waits)
+                values.update(zip(node.outputs, twin.outputs))
+                signals[node] = [twin]
 
         for node, twin in new.items():
             twin.inputs = [values[value] for value in node.inputs]
@@ -92,18 +114,18 @@ class Joiner:
         given = {port.name: value for port, value in zip(graph.ports, graph.outputs)}
         self.results.update((name, values[given[name]]) for name in part.results)
 
-    def _shared(self, node: Node) -> Node | None:
+    def _shared(self, node: Node, waits: list[Node]) -> Node | None:
         """The copy of an input or a constant that an earlier part has brought."""
         if is_input(node):
             return self.inputs.get(node.outputs[0].name)
-        earlier = self.constants.get(node.outputs[0].name, ()) if node.is_constant else ()
-        return next((each for each in earlier if _same_data(each, node)), None)
+        earlier = self.constants.get((node.outputs[0].name, frozenset(waits)), ())
+        return next((each for each in earlier if node.is_constant and _same_data(each, node)), None)
 
-    def _share(self, twin: Node) -> None:
+    def _share(self, twin: Node, waits: list[Node]) -> None:
         if is_input(twin):
             self.inputs[twin.outputs[0].name] = twin
         elif twin.is_constant:
-            self.constants.setdefault(twin.outputs[0].name, []).append(twin)
+            self.constants.setdefault((twin.outputs[0].name, frozenset(waits)), []).append(twin)
 
     def _part_names(self) -> None:
         """Parts that were changed apart may have made up the same names."""

@@ -30,6 +30,8 @@ MODELS = {
         s = Optional(x) a = Mul(x, x) b = OptionalGetElement(s) y = Add(a, b) }""",
     "odd ends": """g (float[2] x, float[2] unused = {0, 0}) => (float[2] x, float[1] w, float[2] a,
         float[2] y) <float[1] w = {5}, float[1] idle = {6}> { a = Mul(x, w) y = Add(a, w) }""",
+    "renamed outputs": """g (float[2] x) => (float[2] y, float[2] z, float[2] b, float[2] w) {
+        a = Mul(x, x) b = Mul(a, x) y = Identity(a) z = Identity(b) w = Identity(a) }""",
     "no ops": "g (float[2] x) => (float[2] x) {}",
     "dead code": "g (float[2] x) => (float[2] y) { y = Mul(x, x) dead = Add(y, y) }",
     "defaults": """g (float[2] x, float[2] w = {3, 4}) => (float[2] y) {
@@ -72,6 +74,7 @@ def test_partitions_run_fold_and_merge(tmp_path, name):
             assert folder.verify(part.graph) == []
             result = result.replace(at, folder.fold(part.graph).graph)
         assert_same(result.run(X), expected)
+        assert folder.verify(result.merge()) == []
         folder.save(result.merge(), tmp_path / "merged.onnx")
         assert_same(run_in_onnxruntime(tmp_path / "merged.onnx", X), expected)
 

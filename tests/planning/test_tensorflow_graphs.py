@@ -58,6 +58,18 @@ def test_a_control_edge_crosses_and_outlives_a_fold():
         result.run({"x": X, "ok": False})
 
 
+def test_a_constant_that_waits_is_copied_with_its_control_edge():
+    build, x = started()
+    build.op("Assert", build.input("ok", bool, []), x, name="guard", outputs=0)
+    two = build.constant(np.float32(2), name="two")
+    y = build.op("Identity", build.op("Mul", build.op("Sub", x, two), two), name="y")
+    graph = build.build([y])
+    nodes = {node.name: node for node in graph.nodes()}
+    graph.add_control(nodes["guard"], nodes["two"])
+    result = check_everything(graph, by_type("Mul"), {"x": X, "ok": True})
+    assert [b.value for b in result.parts[1].incoming] == ["guard", "Sub"]
+
+
 def branches():
     """A conditional within another, between two ops that belong to neither."""
     build, x = started()
