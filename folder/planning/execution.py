@@ -8,7 +8,7 @@ import numpy as np
 from folder.evaluation.eager import Evaluator, NodeError, bind
 from folder.ir.constants import Array
 from folder.ir.graph import Graph, Header
-from folder.ir.nodes import Node, Value
+from folder.ir.nodes import Node, Rank, Value
 from folder.planning.subtensors import Join
 
 
@@ -19,6 +19,7 @@ class Program(NamedTuple):
     """Outputs that are there before their op runs."""
     joins: Mapping[Node, list[Join]]
     """What each Concat has still to copy."""
+    looping: frozenset[Node]
 
 
 class Execution(Evaluator):
@@ -27,6 +28,7 @@ class Execution(Evaluator):
     def __init__(self, program: Program, slots: Mapping[str, Array], buffer: Array) -> None:
         super().__init__()
         self.program, self.slots, self.buffer = program, slots, buffer
+        self.reached: Rank = ()
 
     def outputs(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         graph = self.program.graph
@@ -38,6 +40,10 @@ class Execution(Evaluator):
         program = self.program
         if node not in program.graph:
             return super().call(node, header, inputs)
+        if node not in program.looping:
+            if node.rank < self.reached:  # Another order would overwrite live tensors.
+                raise NodeError(node, "the evaluator has left the order of the plan")
+            self.reached = node.rank
         if node in program.skipped:
             return [self.slots.get(value.name) for value in node.outputs]
         if node in program.joins:

@@ -118,8 +118,10 @@ class Joiner:
         """The copy of an input or a constant that an earlier part has brought."""
         if is_input(node):
             return self.inputs.get(node.outputs[0].name)
+        if not node.is_constant:
+            return None
         earlier = self.constants.get((node.outputs[0].name, frozenset(waits)), ())
-        return next((each for each in earlier if node.is_constant and _same_data(each, node)), None)
+        return next((each for each in earlier if _same_data(each, node)), None)
 
     def _share(self, twin: Node, waits: list[Node]) -> None:
         if is_input(twin):

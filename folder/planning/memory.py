@@ -16,6 +16,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.planning.arena import Layout, Packer
 from folder.planning.execution import Execution, Program
+from folder.planning.gates import Gates
 from folder.planning.lifetimes import Tensor, gather_loops, survey
 from folder.planning.partitions import require_graph
 from folder.planning.pictures import arena_svg
@@ -181,7 +182,9 @@ def _program(graph: Graph, analysis: Analysis, kept: list[Alias]) -> Program:
     skipped = {node for node, count in done.items() if count == sized[node]}
     skipped = {n for n in skipped if all(v in analysis.tensors for v in n.outputs if v.name)}
     skipped |= {node for node, left in joins.items() if not left}
-    return Program(graph, frozenset(skipped), frozenset(in_place), joins)
+    return Program(
+        graph, frozenset(skipped), frozenset(in_place), joins, frozenset(Gates(graph).loops)
+    )
 
 
 def _given_up(analysis: Analysis, kept: list[Alias], layout: Layout) -> list[Copy]:

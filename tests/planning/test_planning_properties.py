@@ -25,5 +25,6 @@ def test_parts_can_be_folded_alone_and_merged(example, seed):
     for at, part in enumerate(result.parts):
         result = result.replace(at, folder.fold(part.graph, absorb=False).graph)
     assert_same(result.run(feeds), expected)
-    assert folder.verify(merged := result.merge()) == []
+    merged = result.merge()
+    assert folder.verify(merged) == []
     assert_same(folder.evaluate(folder.from_onnx(folder.to_onnx(merged)), feeds), expected)
