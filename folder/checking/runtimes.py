@@ -34,7 +34,7 @@ Runner: TypeAlias = Callable[[Feeds], dict[str, Any]]
 _PIPED_BYTES = 1 << 26
 """A larger model goes through files, which also lifts protobuf's limit of 2 GB."""
 _FILLED_MEMORY = {"MALLOC_PERTURB_": "255", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-"""glibc then fills new memory with zeros, so that what an op leaves unwritten is always the same."""
+"""glibc then fills new memory with zeros, so that what an op leaves unwritten never varies."""
 _ORT_CLUTTER = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : |Non-zero status code returned while running |Status Message: "
     r"|\S+\.(?:cc|h):\d+ (?:[^()]*\(.*?\)(?: const)?(?: \[with .*?\])? )?"
