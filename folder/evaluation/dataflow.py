@@ -3,14 +3,15 @@
 Each value is tagged with the frames and iterations that it belongs to, and may be dead.
 """
 
-from collections import defaultdict, deque
+import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph, Header
-from folder.ir.nodes import Node, Value
+from folder.ir.nodes import Node, Rank, Value
 from folder.ops import roles
 from folder.ops.registry import lookup
 from folder.ops.tf.control import DEAD, FrameEdge, Join
@@ -53,7 +54,8 @@ class _Frame:
     exits: dict[Node, bool] = field(default_factory=dict)
     """Whether each Exit has been alive."""
     inner: dict[tuple[int, str], "_Frame"] = field(default_factory=dict)
-    queue: deque[tuple[Node, int, _Arrivals]] = field(default_factory=deque)
+    queue: list[tuple[int, Rank, Node, _Arrivals]] = field(default_factory=list)
+    """A heap, so that nodes fire in the graph's order, which a memory plan relies on."""
     waiting: dict[tuple[Node, int], _Arrivals] = field(default_factory=dict)
     entered: int = 0
 
@@ -77,12 +79,12 @@ class _Executor:
     def run(self) -> list[Any]:
         root = _Frame("")
         sources = (n for n in self.nodes if not (n.inputs or self.controls[n]) or self._is_fed(n))
-        root.queue.extend((node, 0, _Arrivals()) for node in sources)
+        root.queue.extend((0, node.rank, node, _Arrivals()) for node in sources)
         stack = [(root, root, 0)]
         while stack:
             frame, outer, outer_iteration = stack[-1]
             if frame.queue:
-                node, iteration, arrivals = frame.queue.popleft()
+                iteration, _, node, arrivals = heapq.heappop(frame.queue)
                 results = self._fire(node, arrivals)
                 if started := self._route(node, results, frame, iteration, outer, outer_iteration):
                     stack.append((started, frame, iteration))
@@ -163,14 +165,14 @@ class _Executor:
                 continue
             arrivals = frame.waiting.setdefault((reader, iteration), _Arrivals())
             for at in edge["operands"]:
-                output = node.outputs.index(reader.inputs[at])  # type: ignore[arg-type]
+                output = node.outputs.index(reader.inputs[at])
                 arrivals.operands[at] = DEAD if results is None else results[output]
             if "control" in edge:
                 arrivals.controls += 1
                 arrivals.dead_control |= results is None
             if self._is_ready(reader, arrivals):
                 del frame.waiting[reader, iteration]
-                frame.queue.append((reader, iteration, arrivals))
+                heapq.heappush(frame.queue, (iteration, reader.rank, reader, arrivals))
 
     def _is_ready(self, node: Node, arrivals: _Arrivals) -> bool:
         """A loop's Merge gets one operand in each iteration. Others get all, if only dead ones."""

@@ -67,7 +67,7 @@ def _format(path: Path, data: mmap.mmap) -> _Format:
         return _TEXT_FIELDS.get(first[1] if first else b"", "onnx")
     if _is_onnx_suffix(path):
         return "onnx"
-    if suffix == ".meta" or path.name == "saved_model.pb" and data[0] != _GRAPHDEF_NODE_TAG:
+    if suffix == ".meta" or (path.name == "saved_model.pb" and data[0] != _GRAPHDEF_NODE_TAG):
         return "saved model"
     if data[0] == _GRAPHDEF_NODE_TAG:
         return "graphdef"

@@ -159,7 +159,8 @@ def _keep_running(site: Site, dependencies: Dependencies, effect: Node, branch: 
             and join.rank > effect.rank
             and dependencies.anchor(join).frames == frames
         ):
-            return _wait(site, effect, join)
+            _wait(site, effect, join)
+            return
 
 
 @rule(named("tf", "Merge"))

@@ -99,7 +99,7 @@ def encode_shape(shape: Sequence[object] | None, into: Any) -> None:
 
 
 def decode_tensor(tensor: Any) -> Constant | None:
-    """None for a tensor that folder cannot hold. Large ones stay in `tensor` until they are read."""
+    """None for a tensor that folder cannot hold. Large ones stay in `tensor` until read."""
     shape: Any = decode_shape(tensor.tensor_shape)
     if shape is None or None in shape:
         raise FolderError("its shape is not fully known")
@@ -159,7 +159,7 @@ def encode_tensor(array: Array, into: Any) -> None:
 def _is_splat(array: Array) -> bool:
     """Whether one listed value can stand for it. A NaN's bits might not survive in a list."""
     first = array.flat[:1]
-    if first != first or 1 < array.size * array.itemsize <= 10 and array.ndim:
+    if first != first or (1 < array.size * array.itemsize <= 10 and array.ndim):
         return False
     if not any(array.strides):
         return True

@@ -13,6 +13,7 @@ from folder.ir.errors import FolderError
 from folder.ir.facts import Type, tensor
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import CONSTANT, STRUCTURE, Node, Port, Value, constant_node, input_node
+from folder.ops import roles
 from folder.ops.registry import lookup
 from folder.ops.tf.domain import DEVICE, KEEP_MARKS, SHARES_BUFFER, TF, numpy_type
 
@@ -216,7 +217,7 @@ def _annotate(graph: Graph) -> None:
         if any(_makes_reference(value.node.op_type) for value in operands):
             node.attrs = {**node.attrs, SHARES_BUFFER: True}
         if node.op_type.startswith("Inplace") and operands:
-            operands[0].node.attrs = {**operands[0].node.attrs, SHARES_BUFFER: True}
+            _mark_owners(graph, operands[0].node)
         for value, dtype in zip(
             operands, _operand_types(node) if strangers or not node.is_op else ()
         ):
@@ -227,6 +228,15 @@ def _annotate(graph: Graph) -> None:
                     value.declared.type.shape if value.declared and value.declared.type else None
                 )
                 value.declared = Port(value.name, Type(dtype, shape))
+
+
+def _mark_owners(graph: Graph, node: Node) -> None:
+    """Mark the node that allocates a buffer, and the views of it on the way."""
+    while SHARES_BUFFER not in node.attrs:
+        node.attrs = {**node.attrs, SHARES_BUFFER: True}
+        op = lookup(node, graph.header) if node.is_op else None
+        if op and isinstance(op.role, roles.View | roles.Gate) and node.inputs and node.inputs[0]:
+            node = node.inputs[0].node
 
 
 def _makes_reference(op_type: str) -> bool:

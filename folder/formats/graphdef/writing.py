@@ -56,7 +56,7 @@ def write(graph: Graph, path: Path, *, as_text: bool, progress: Callable[[int, i
 def _names(nodes: list[Node]) -> dict[Node, str]:
     """A node is named after its first output, which folding may have renamed."""
     wishes = {node: (node.outputs and node.outputs[0].name) or node.name for node in nodes}
-    spare, names, taken = Namespace(wishes.values()), {}, set()
+    spare, names, taken = Namespace(wishes.values()), dict[Node, str](), set()
     for node in sorted(nodes, key=lambda node: node.proto is None):  # A file's names come first.
         name = wishes[node]
         if name in taken or (":" in name and node.proto is None):
@@ -142,9 +142,9 @@ class _Encoder:
             return {}
         count, attrs = len(node.inputs), dict[str, Any]()
         for key, value in zip(signature.type_attributes(count), node.inputs):
-            if value and key != "-" and key not in node.attrs and key not in attrs:
-                if (found := self._type(value)) is not None:
-                    attrs[key] = found
+            is_wanted = key != "-" and key not in node.attrs and key not in attrs
+            if is_wanted and value and (found := self._type(value)) is not None:
+                attrs[key] = found
         if missing := set(signature.type_attributes(count)) - {"-", *attrs, *node.attrs}:
             raise FolderError(f"its operands' types are unknown, so give it {min(missing)!r}")
         if any(operand.startswith("N*") for operand in signature.operands):

@@ -4,16 +4,18 @@ A type is a NumPy dtype or, where NumPy has none, TensorFlow's name for it, such
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from folder.ir.constants import Array, DType
-from folder.ir.facts import Fact
+from folder.ir.dims import Dim
+from folder.ir.facts import Fact, Shape
 from folder.ops.op import Compute, Invalid, Op, Rule
 from folder.ops.registry import Domain
+from folder.ops.shapes import agreed
 
 VARIANT = "DT_VARIANT"
 
@@ -142,3 +144,11 @@ def as_bytes(x: Array) -> Array:
 def require_rank(what: str, x: Fact | Array, *ranks: int) -> None:
     if x.shape is not None and len(x.shape) not in ranks:
         raise Invalid(f"{what} has rank {len(x.shape)}, not {' or '.join(map(str, ranks))}")
+
+
+def common_shape(candidates: Iterable[Shape]) -> list[Dim]:
+    """The shape of operands that the op requires to have the same one."""
+    distinct = dict.fromkeys(candidates)
+    if len({len(shape) for shape in distinct}) > 1:
+        raise Invalid("the operands differ in rank")
+    return [agreed(column) for column in zip(*distinct)]

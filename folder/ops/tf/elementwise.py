@@ -10,7 +10,7 @@ from folder.ir.facts import Fact, tensor
 from folder.ops import families, shapes
 from folder.ops.families import FLOAT, INTEGER, LOGIC, NUMBER, binary, is_all, require, unary
 from folder.ops.op import Compute, Invalid, Same, Unsupported
-from folder.ops.tf.domain import TF, as_bytes, numpy_type
+from folder.ops.tf.domain import TF, as_bytes, common_shape, numpy_type
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL, is_float
 
@@ -116,9 +116,7 @@ _formula("ReluGrad", lambda k, dy, x: dy * (x > 0))
 
 def _alike(*operands: Fact) -> Fact:
     known = [x.shape for x in operands if x.shape is not None]
-    if len({len(shape) for shape in known}) > 1:
-        raise Invalid("the operands differ in rank")
-    return tensor(shapes.common_dtype(operands), map(shapes.agreed, zip(*known)) if known else None)
+    return tensor(shapes.common_dtype(operands), common_shape(known) if known else None)
 
 
 def _sum_type(*terms: Fact) -> Fact:

@@ -51,7 +51,9 @@ def _slice_type(x: Fact, begin: Fact, size: Fact) -> Fact:
     kernel="copy",
 )
 def slice_(k: Kernels, x: Array, begin: Array, size: Array) -> Array:
-    index = [slice(start, start + length) for start, length in _window(x, begin, size) or ()]
+    index: list[Any] = [
+        slice(start, start + length) for start, length in _window(x, begin, size) or ()
+    ]
     return k.copy(x[(*index, ...)])
 
 
@@ -185,19 +187,17 @@ def _gather_type(x: Fact, indices: Fact, axis: Any = (0,), *, batch_dims: int = 
     return tensor(x.dtype, _gathered(x, indices, scalar(axis), batch_dims)[2])
 
 
-def _require_natural(indices: Array) -> None:
-    if indices.size and indices.min() < 0:
-        raise ValueError(f"index {indices.min()} is negative")
-
-
 @TF.mover("GatherV2", _gather_type, operands="Tparams Tindices Taxis", kernel="gather")
 def gather(k: Kernels, x: Array, indices: Array, axis: Any = (0,), *, batch_dims: int = 0) -> Array:
-    _require_natural(indices)
     at, batch, shape = _gathered(x, indices, scalar(axis), batch_dims)
+    if 0 in shape:  # TensorFlow does not look at the indices then.
+        return np.empty(shape, x.dtype)
+    if indices.min() < 0:
+        raise ValueError(f"index {indices.min()} is negative")
     if not batch:
         return k.gather(x, indices, at)
     result = np.empty(shape, x.dtype)
-    for row in np.ndindex(x.shape[:batch] if result.size else (0,)):
+    for row in np.ndindex(x.shape[:batch]):
         result[(*row, ...)] = k.gather(x[row], indices[(*row, ...)], at - batch)
     return result
 

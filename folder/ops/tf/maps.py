@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -59,7 +59,7 @@ class TensorMap:
     blind_inserts: Mapping[KeyType, int] = field(default_factory=dict)
     blind_erasures: Mapping[KeyType, int] = field(default_factory=dict)
     clock: int = 0
-    origin: Hashable = None
+    origin: tuple[object, ...] = ()
     """The edit that made it. A node that is visited again thus makes an equal map, and its
     readers need no second visit."""
     identity: object = field(default_factory=object)
@@ -68,7 +68,7 @@ class TensorMap:
         return isinstance(other, TensorMap) and (self is other or self.origin == other.origin)
 
     def __hash__(self) -> int:
-        return hash(self.origin)
+        return hash(self.origin[:1])
 
     def __repr__(self) -> str:
         return f"<tensor map of {len(self.entries)} keys>"
@@ -108,7 +108,7 @@ class TensorMap:
         else:
             old = entries.get(key)
             entries = entries.insert(key, _Entry(old.born if old else now, now, item))
-        origin = (self.identity, key, item) if isinstance(item, Fact | None) else object()
+        origin = (self.identity, key, item) if isinstance(item, Fact | None) else (object(),)
         return TensorMap(entries, inserts, erasures, now, origin)
 
 
@@ -118,8 +118,8 @@ def _hides(edits: Mapping[KeyType, int], key: Key, entry: _Entry | None) -> bool
     return bool(edits) and any(edits.get(each, -1) > since for each in types)
 
 
-_EMPTY = TensorMap(origin="empty")
-_STRANGE = TensorMap(blind_inserts={_ANY_KEY: 0}, origin="strange")
+_EMPTY = TensorMap(origin=("empty",))
+_STRANGE = TensorMap(blind_inserts={_ANY_KEY: 0}, origin=("strange",))
 
 
 def contents(fact: Fact) -> TensorMap:

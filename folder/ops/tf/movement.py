@@ -12,7 +12,7 @@ from folder.ir.facts import Fact, tensor
 from folder.ops import layouts, roles, shapes
 from folder.ops.op import Invalid, Same
 from folder.ops.shapes import Partial, axis_in, if_shape_is_kept, numbers, scalar, vector
-from folder.ops.tf.domain import TF, require_rank
+from folder.ops.tf.domain import TF, common_shape, require_rank
 from folder_kernels import Kernels
 
 
@@ -57,7 +57,15 @@ def _concat_type(*operands: Fact) -> Fact:
     dtype = shapes.common_dtype(parts)
     if axis is None:
         return tensor(dtype, shapes.unknown(parts[0].rank))
-    return tensor(dtype, shapes.concatenated([x.shape for x in parts], axis))
+    known = [x.shape for x in parts if x.shape is not None]
+    if not known:
+        return tensor(dtype, None)
+    axis = axis_in(axis, len(known[0]))
+    shape: list[Dim | None] = [*common_shape(part[:axis] + part[axis + 1 :] for part in known)]
+    shape.insert(
+        axis, dims.total(part[axis] for part in known) if len(known) == len(parts) else None
+    )
+    return tensor(dtype, shape)
 
 
 def _if_one_is_filled(_: Fact, *operands: Fact) -> Same | None:
@@ -83,9 +91,7 @@ def _pack_type(*parts: Fact, axis: int = 0) -> Fact:
     dtype, known = shapes.common_dtype(parts), [x.shape for x in parts if x.shape is not None]
     if not known:
         return tensor(dtype, None)
-    if len({len(shape) for shape in known}) > 1:
-        raise Invalid("the parts differ in rank")
-    shape = [shapes.agreed(column) for column in zip(*known)]
+    shape = common_shape(known)
     shape.insert(axis_in(axis, len(shape) + 1), len(parts))
     return tensor(dtype, shape)
 
@@ -211,9 +217,14 @@ def pad(k: Kernels, x: Array, paddings: Array) -> Array:
     return pad_with(k, x, paddings, b"" if x.dtype.hasobject else 0)
 
 
-@TF.mover("MirrorPad", _pad_type, operands="T Tpaddings", fold=if_shape_is_kept)
+def _mirrored_type(x: Fact, paddings: Fact, *, mode: str) -> Fact:
+    for sides, size in zip(_margins(x, paddings) or (), x.shape or ()):
+        if any(side is not None and dims.less(size, side + (mode == "REFLECT")) for side in sides):
+            raise Invalid(f"the paddings {list(sides)} are more than a dim of {size} can mirror")
+    return _pad_type(x, paddings)
+
+
+@TF.mover("MirrorPad", _mirrored_type, operands="T Tpaddings", fold=if_shape_is_kept)
 def mirror_pad(k: Kernels, x: Array, paddings: Array, *, mode: str) -> Array:
-    margins, how = _margins(x, paddings), {"REFLECT": "reflect", "SYMMETRIC": "symmetric"}[mode]
-    if any(max(sides) > size - (how == "reflect") for sides, size in zip(margins, x.shape)):
-        raise Invalid(f"the paddings are more than {list(x.shape)} can mirror")
-    return layouts.pad(k, x, margins, how)
+    how = {"REFLECT": "reflect", "SYMMETRIC": "symmetric"}[mode]
+    return layouts.pad(k, x, _margins(x, paddings), how)

@@ -19,7 +19,6 @@ from folder_kernels.dtypes import is_float, widened
 
 BLOCKED_LAYOUTS = frozenset({"NC1HWC0", "FRACTAL_Z"})
 """GraphEngine's layouts whose dims are not the logical ones."""
-_VIEW: dict[str, Any] = {"role": roles.View(), "fold": if_shape_is_kept, "total": True}
 _INT32_MAX = 2**31 - 1
 
 
@@ -103,7 +102,14 @@ def _reshape_type(x: Fact, shape: Fact) -> Fact:
     return tensor(x.dtype, shapes.reshaped(x.shape, target, zero_copies=False))
 
 
-@TF.mover("Reshape", _reshape_type, operands="T Tshape", **_VIEW | {"role": roles.Reshape()})
+@TF.mover(
+    "Reshape",
+    _reshape_type,
+    operands="T Tshape",
+    role=roles.Reshape(),
+    fold=if_shape_is_kept,
+    total=True,
+)
 def reshape(k: Kernels, x: Array, shape: Array) -> Array:
     target: Any = vector(shape)
     if -1 in target and 0 in target:  # The -1 is worked out from the dims that are not 0.
@@ -127,7 +133,7 @@ def _unless_blocked(result: Fact, x: Fact, **_: Any) -> Same | Decline | None:
     return if_shape_is_kept(result, x)
 
 
-@TF.mover("Squeeze", _squeeze_type, **_VIEW | {"fold": _unless_blocked})
+@TF.mover("Squeeze", _squeeze_type, role=roles.View(), fold=_unless_blocked, total=True)
 def squeeze(k: Kernels, x: Array, *, squeeze_dims: tuple[int, ...] = ()) -> Array:
     return x.reshape(_squeezed(x, squeeze_dims))
 
@@ -138,7 +144,13 @@ def _expanded(x: Fact | Array, axis: Fact | Array) -> Any:
     return shapes.unsqueezed(x.shape, [at])
 
 
-@TF.mover("ExpandDims", lambda x, at: tensor(x.dtype, _expanded(x, at)), operands="T Tdim", **_VIEW)
+@TF.mover(
+    "ExpandDims",
+    lambda x, at: tensor(x.dtype, _expanded(x, at)),
+    operands="T Tdim",
+    role=roles.View(),
+    total=True,
+)
 def expand_dims(k: Kernels, x: Array, axis: Array) -> Array:
     return np.expand_dims(x, axis.item())
 
