@@ -1,0 +1,130 @@
+"""Hold folder against ONNX Runtime on many random graphs, and print each failure shrunk.
+
+    python benchmarks/fuzz.py --count 100000 --jobs 2
+
+Every graph is evaluated, folded and checked; each also gets one of the other properties in turn.
+Graph number n depends on n alone, so `--seed n --count 1` repeats it.
+"""
+
+import argparse
+import faulthandler
+import multiprocessing
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import properties_of_folding as properties
+
+
+class Hung(BaseException):
+    """No Exception, which folder would take for a malformed node's."""
+
+
+def give_up(*_):
+    raise Hung
+
+
+def failure(seed, recipe, checks, timeout):
+    """The first property that fails, with its error."""
+    check = properties.build
+    signal.setitimer(signal.ITIMER_VIRTUAL, timeout)
+    faulthandler.dump_traceback_later(60 + timeout, exit=True)  # Native code takes no signals.
+    try:
+        case = properties.Case(properties.build(*recipe), seed)
+        for check in checks:
+            check(case)
+    except (Exception, Hung) as error:
+        return check, error
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    return None
+
+
+def shrunk(seed, recipe, check, error, timeout):
+    """Drop moves, or cut them loose from earlier ones, while the same kind of error remains."""
+    *start, moves = recipe
+    at = len(moves) - 1
+    while at >= 0:
+        loose = [[moves[at]._replace(linked=False)]] * moves[at].linked
+        for instead in [[], *loose]:
+            fewer = [*moves[:at], *instead, *moves[at + 1 :]]
+            found = failure(seed, (*start, fewer), [check], timeout)
+            if found and type(found[1]) is type(error):
+                moves, error, at = fewer, found[1], len(fewer)
+                break
+        at -= 1
+    return (*start, moves), error
+
+
+def work(seeds, current, failures, options):
+    signal.signal(signal.SIGVTALRM, give_up)
+    others = properties.OTHERS[: None if options.numba else -1]
+    for seed in seeds:
+        current.value, recipe = seed, properties.recipe(seed, options.steps)
+        checks = others if options.all else [others[seed % len(others)]]
+        if found := failure(seed, recipe, properties.AGAINST_ONNXRUNTIME + checks, options.timeout):
+            check, error = found
+            example = ""
+            if check is not properties.build:
+                recipe, error = shrunk(seed, recipe, check, error, options.timeout)
+                example = properties.build(*recipe)
+            steps = ", ".join(move.step for move in recipe[-1])
+            message = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+            print(f"# seed {seed}: {check.__name__} [{steps}] {message}\n{example}\n", flush=True)
+            failures.value += 1
+
+
+class Job:
+    """A process for some seeds. After a crash, another takes over at the next seed."""
+
+    def __init__(self, seeds, options):
+        self.seeds, self.options = seeds, options
+        self.current, self.failures = (multiprocessing.RawValue("q", 0) for _ in range(2))
+        self.start()
+
+    def start(self):
+        self.current.value = self.seeds.start
+        arguments = (self.seeds, self.current, self.failures, self.options)
+        self.process = multiprocessing.Process(target=work, args=arguments, daemon=True)
+        self.process.start()
+
+    def is_running(self):
+        self.process.join(0.2)
+        if self.process.exitcode and self.seeds:
+            seed = self.current.value
+            print(
+                f"# seed {seed}: crashed or hung, with status {self.process.exitcode}\n", flush=True
+            )
+            self.failures.value += 1
+            self.seeds = self.seeds[self.seeds.index(seed) + 1 :]
+            self.start()
+        return self.process.exitcode is None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="the number of the first graph")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--steps", type=int, default=10, help="the most steps in a graph")
+    parser.add_argument("--all", action="store_true", help="test every property on every graph")
+    parser.add_argument("--no-numba", dest="numba", action="store_false", help="compile nothing")
+    parser.add_argument("--timeout", type=float, default=20, help="seconds until a graph has hung")
+    options = parser.parse_args()
+    seeds, started = range(options.seed, options.seed + options.count), time.perf_counter()
+    jobs = [Job(seeds[at :: options.jobs], options) for at in range(options.jobs)]
+    running = jobs
+    while running:
+        running = [job for job in running if job.is_running()]
+    failures, seconds = sum(job.failures.value for job in jobs), time.perf_counter() - started
+    print(f"# {len(seeds):,} graphs, {failures:,} failures, {seconds:.0f} s")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

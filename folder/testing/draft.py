@@ -1,0 +1,383 @@
+"""A model in the making. It knows each value's shape in every feed, and uses none of folder's rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from random import Random
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import onnx
+from onnx import FunctionProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from folder.ir.constants import Array, DType
+from folder.testing.spreads import MAX_ERROR, Misfit, Spread, need
+
+Shape: TypeAlias = tuple[int, ...]
+Size: TypeAlias = tuple[int, ...]
+"""One dim, in each feed."""
+DTypes: TypeAlias = tuple[DType, ...]
+_T = TypeVar("_T")
+
+
+def dtypes(codes: str) -> DTypes:
+    return tuple(map(np.dtype, codes.split()))
+
+
+BOOL, INT32, INT64, FLOAT16, FLOAT32, FLOAT64 = dtypes("? i4 i8 f2 f4 f8")
+SINGLE, FLOATS, WIDE = dtypes("f4"), dtypes("f4 f8"), dtypes("f4 f8 i4 i8")
+INTEGERS = dtypes("i8 i4 i2 i1 u1 u2 u4 u8")
+NUMBERS = (*FLOATS, FLOAT16, *INTEGERS)
+ALL = (*NUMBERS, BOOL)
+
+MAX_SIZE, MAX_RANK = 8192, 5
+_GRID = [n / 2 for n in range(-6, 7)]
+_PRIME = 2**31 - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    dtype: DType
+    shapes: list[Shape]
+    """One for each feed."""
+    spread: Spread
+    known: list[Array] | None = None
+    """The contents in each feed, of leaves and of shape arithmetic."""
+    tag: int = 0
+    """Choices go by this and not by position, so that they survive the removal of other steps."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shapes[0])
+
+    @property
+    def dims(self) -> list[Size]:
+        return list(zip(*self.shapes))
+
+    @property
+    def filled(self) -> bool:
+        return all(map(all, self.shapes))
+
+    @property
+    def size(self) -> int:
+        return max(map(math.prod, self.shapes))
+
+    def info(self, dims: Sequence[int | str | None] | None = None) -> ValueInfoProto:
+        shape = [None] * self.rank if dims is None else dims
+        return helper.make_tensor_value_info(self.name, code(self.dtype), shape)
+
+
+def code(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def is_static(size: Size) -> bool:
+    return len(set(size)) == 1
+
+
+def extremes(dtype: DType) -> list[Any]:
+    if dtype.kind == "f":
+        return [math.nan, math.inf, -math.inf, -0.0, 0.0]
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return [low, low + 1, high, high - 1, high // 2 + 2]
+
+
+@cache
+def _signature(op: str, opset: int) -> tuple[frozenset[str], list[str]] | None:
+    """The names of the op's attributes and inputs."""
+    if not onnx.defs.has(op, opset) or (schema := onnx.defs.get_schema(op, opset)).deprecated:
+        return None
+    return frozenset(schema.attributes), [each.name for each in schema.inputs]
+
+
+@dataclass
+class Model:
+    """What all the graphs of a model share."""
+
+    opset: int
+    ir_version: int
+    feeds: int
+    sizes: dict[Size, str]
+    """The dynamic dims, with their names."""
+    ops: frozenset[str] | None
+    dtypes: DTypes
+    inputs: list[ValueInfoProto] = field(default_factory=list)
+    fed: list[tuple[str, Sequence[Array | None]]] = field(default_factory=list)
+    weights: list[TensorProto] = field(default_factory=list)
+    functions: list[FunctionProto] = field(default_factory=list)
+
+
+class Draft:
+    """One graph: the model's own, a body, or a function."""
+
+    def __init__(self, model: Model, outer: Draft | None = None, *, closed: bool = False) -> None:
+        self.model, self.opset = model, model.opset
+        self.depth: int = outer.depth + 1 if outer else 0
+        self.closed: bool = closed or bool(outer and outer.closed)
+        """In a function, which sees nothing outside itself."""
+        self.random: Random = outer.random if outer else Random(0)
+        self.linked: bool = outer.linked if outer else True
+        """Whether operands may be earlier values. Shrinking turns this off."""
+        self.pool: list[Tensor] = list(outer.pool) if outer and not closed else []
+        self.nodes: list[NodeProto] = []
+        self.weights: list[TensorProto] = [] if outer else model.weights
+        self.annotations: list[ValueInfoProto] = []
+        self.exported: list[Tensor] = []
+        self._names = 0
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """A misfit leaves no trace."""
+        model = self.model
+        lists: list[list[Any]] = [self.pool, self.nodes, self.weights, self.annotations]
+        lists += [self.exported, model.inputs, model.fed, model.weights, model.functions]
+        lengths = list(map(len, lists))
+        try:
+            yield
+        except Misfit:
+            for each, length in zip(lists, lengths):
+                del each[length:]
+
+    # Choices
+
+    def chance(self, probability: float = 0.5) -> bool:
+        return self.random.random() < probability
+
+    def one_of(self, *options: _T) -> _T:
+        need(options)
+        return self.random.choice(options)
+
+    def between(self, low: int, high: int) -> int:
+        need(low <= high)
+        return self.random.randint(low, high)
+
+    def shuffled(self, count: int) -> list[int]:
+        return self.random.sample(range(count), count)
+
+    def spelled(self, axis: int, rank: int) -> int:
+        """The axis, perhaps counted from the end."""
+        return axis - rank if self.opset >= 11 and self.chance(0.3) else axis
+
+    def dtype(self, among: DTypes = ALL) -> DType:
+        allowed = [each for each in among if each in self.model.dtypes]
+        return FLOAT32 if FLOAT32 in allowed and self.chance(0.4) else self.one_of(*allowed)
+
+    def fixed(self, *sizes: int) -> list[Size]:
+        return [(size,) * self.model.feeds for size in sizes]
+
+    def dim(self, *, filled: bool = False, dynamic: float = 0.3) -> Size:
+        sizes = [size for size in self.model.sizes if all(size) or not filled]
+        if sizes and not self.closed and self.chance(dynamic):
+            return self.one_of(*sizes)
+        empty = not filled and self.chance(0.04)
+        return self.fixed(0 if empty else self.one_of(1, 2, 2, 3, 3, 4))[0]
+
+    def find(self, fits: Callable[[Tensor], object]) -> Tensor | None:
+        """An earlier value, usually."""
+        luck, salt = self.random.random(), self.random.randrange(1, _PRIME)
+        found = list(filter(fits, self.pool)) if self.linked and luck < 0.85 else []
+        if not found:
+            return None
+        return found[-1] if luck < 0.45 else min(found, key=lambda x: x.tag * salt % _PRIME)
+
+    def pick(
+        self,
+        among: DTypes = ALL,
+        ranks: Sequence[int] = range(MAX_RANK),
+        *,
+        exact: bool = False,
+        tame: bool = False,
+        filled: bool = False,
+        fits: Callable[[Tensor], object] = lambda _: True,
+    ) -> Tensor:
+        """An earlier value or a new leaf. A tame one holds no NaN, infinity or extreme."""
+
+        def suits(x: Tensor) -> object:
+            return (
+                x.dtype in among
+                and x.rank in ranks
+                and not (exact and x.spread.error)
+                and not (tame and (x.spread.special or x.spread.bound > 100))
+                and (x.filled or not filled)
+                and fits(x)
+            )
+
+        if x := self.find(suits):
+            return x
+        rank = self.one_of(*ranks[:4])
+        x = self.leaf(self.dtype(among), [self.dim(filled=filled) for _ in range(rank)], tame=tame)
+        need(suits(x))
+        return x
+
+    def like(self, dtype: DType, dims: Sequence[Size], *, tame: bool = False) -> Tensor:
+        """A value with just these dims."""
+        shapes = self.shapes(dims)
+        found = self.find(
+            lambda x: x.dtype == dtype and x.shapes == shapes and not (tame and x.spread.special)
+        )
+        return found or self.leaf(dtype, dims, tame=tame)
+
+    def narrowed(self, dims: Sequence[Size]) -> list[Size]:
+        """Dims that broadcast to `dims`."""
+        kept = dims[self.one_of(0, self.between(0, len(dims))) :]
+        return [size if self.chance(0.6) else self.fixed(1)[0] for size in kept]
+
+    # Leaves
+
+    def shapes(self, dims: Sequence[Size]) -> list[Shape]:
+        return list(zip(*dims)) if dims else [()] * self.model.feeds
+
+    def array(self, dtype: DType, shape: Shape, numbers: Sequence[Any]) -> Array:
+        need(math.prod(shape) <= MAX_SIZE)
+        return np.array(self.random.choices(numbers, k=math.prod(shape)), dtype).reshape(shape)
+
+    def numbers(self, dtype: DType, tame: bool) -> Sequence[Any]:
+        if dtype == BOOL:
+            return self.one_of([False, True], [False, True], [False], [True])
+        usual: list[Any] = _GRID if dtype.kind == "f" else [*range(-4 * (dtype.kind == "i"), 6)]
+        if self.chance(0.12):
+            return [self.one_of(0, 1)]
+        if dtype in FLOATS and self.chance(0.1):
+            return [self.random.uniform(-3, 3) for _ in range(5)]
+        return usual + extremes(dtype) if not tame and self.chance(0.25) else usual
+
+    def leaf(
+        self,
+        dtype: DType,
+        dims: Sequence[Size],
+        numbers: Sequence[Any] = (),
+        *,
+        tame: bool = False,
+        constant: float = 0.65,
+    ) -> Tensor:
+        """A new constant or input. Later steps may use it too."""
+        numbers, shapes = numbers or self.numbers(dtype, tame), self.shapes(dims)
+        if all(map(is_static, dims)) and (self.closed or self.chance(constant)):
+            return self.offer(self.constant(self.array(dtype, shapes[0], numbers)))
+        return self.offer(self.input([self.array(dtype, shape, numbers) for shape in shapes]))
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
+        array, model = np.asarray(value, dtype), self.model
+        as_node = self.allows("Constant") and (self.opset >= 9 or array.dtype.kind == "f")
+        if self.closed or (as_node and self.chance(0.2)):
+            need(as_node)
+            name = self.name()
+            self.nodes.append(helper.make_node("Constant", [], [name], **self._stored(array)))
+        elif self.depth and model.ir_version > 3 and self.chance():
+            self.weights.append(numpy_helper.from_array(array, name := self.name()))
+        else:
+            model.weights.append(numpy_helper.from_array(array, name := f"w{len(model.weights)}"))
+        arrays = [array] * model.feeds
+        return self.tensor(
+            name, array.dtype, [array.shape] * model.feeds, Spread.of([array]), arrays
+        )
+
+    def _stored(self, array: Array) -> dict[str, Any]:
+        short = {FLOAT32: "value_float", INT64: "value_int"}.get(array.dtype)
+        if short and self.opset >= 12 and array.ndim < 2 and array.size and self.chance():
+            return {short + "s" * array.ndim: array.tolist()}
+        return {"value": numpy_helper.from_array(array)}
+
+    def input(self, arrays: list[Array]) -> Tensor:
+        need(not self.closed)
+        model, shapes = self.model, [array.shape for array in arrays]
+        x = self.tensor(f"x{len(model.inputs)}", arrays[0].dtype, shapes, Spread.of(arrays), arrays)
+        model.inputs.append(x.info([self._declared(size) for size in x.dims]))
+        has_default = model.ir_version > 3 and len(set(shapes)) == 1 and self.chance(0.15)
+        if has_default:
+            model.weights.append(numpy_helper.from_array(arrays[0], x.name))
+        model.fed.append((x.name, [None, *arrays[1:]] if has_default else arrays))
+        return x
+
+    def _declared(self, size: Size) -> int | str | None:
+        if is_static(size):
+            return size[0]
+        return self.model.sizes.get(size) if self.chance(0.85) else self.one_of(None, "?")
+
+    # Nodes
+
+    def name(self) -> str:
+        """Bodies of one depth use the same names, as exporters' do."""
+        self._names += 1
+        return f"{'b' * self.depth or 'v'}{self._names}"
+
+    def tensor(
+        self, name: str, dtype: DType, shapes: list[Shape], spread: Spread, known: Any = None
+    ) -> Tensor:
+        x = Tensor(name, dtype, shapes, spread, known, self.random.randrange(1, _PRIME))
+        need(x.size <= MAX_SIZE and x.rank <= MAX_RANK and spread.error <= MAX_ERROR)
+        need(all(len(shape) == x.rank and min(shape, default=0) >= 0 for shape in shapes))
+        return x
+
+    def offer(self, x: Tensor) -> Tensor:
+        self.pool.append(x)
+        return x
+
+    def result(self, name: str, dtype: DType, shapes: list[Shape], spread: Spread) -> Tensor:
+        return self.offer(self.tensor(name, dtype, shapes, spread))
+
+    def allows(self, op: str) -> bool:
+        ops = self.model.ops
+        return (ops is None or op in ops) and _signature(op, self.opset) is not None
+
+    def node(
+        self, op: str, *operands: Tensor | str | None, count: int = 1, **more: Any
+    ) -> list[str]:
+        """Each of `more` that is not None is an attribute or an operand, as the opset has it."""
+        signature = _signature(op, self.opset)
+        if signature is None or not self.allows(op):
+            raise Misfit
+        (attributes, formals), inputs, attrs = signature, dict(enumerate(operands)), {}
+        for key, value in more.items():
+            if value is None:
+                continue
+            if key in attributes:
+                need(not isinstance(value, Tensor) and not (isinstance(value, list) and not value))
+                attrs[key] = value.item() if isinstance(value, np.ndarray) else value
+            else:
+                need(key in formals)
+                if not isinstance(value, Tensor):
+                    value = self.constant(value, None if isinstance(value, np.ndarray) else INT64)
+                inputs[formals.index(key)] = value
+        given = [inputs.get(at) or "" for at in range(max(inputs, default=-1) + 1)]
+        names = [x if isinstance(x, str) else x.name for x in given]
+        outputs = [self.name() for _ in range(count)]
+        self.nodes.append(helper.make_node(op, names, outputs, **attrs))
+        return outputs
+
+    def op(
+        self,
+        op: str,
+        x: Tensor,
+        *others: Tensor | None,
+        gives: DType | None = None,
+        shapes: list[Shape] | None = None,
+        dims: Sequence[Size] | None = None,
+        spread: Spread | None = None,
+        **more: Any,
+    ) -> Tensor:
+        """A node with one result, which is like `x` in all that is not given."""
+        [name] = self.node(op, x, *others, **more)
+        shapes = shapes or (x.shapes if dims is None else self.shapes(dims))
+        return self.result(name, x.dtype if gives is None else gives, shapes, spread or x.spread)
+
+
+def broadcast(*operands: Tensor | list[Shape]) -> list[Shape]:
+    columns = (x.shapes if isinstance(x, Tensor) else x for x in operands)
+    try:
+        return [np.broadcast_shapes(*shapes) for shapes in zip(*columns)]
+    except ValueError:
+        raise Misfit from None
+
+
+def replaced(dims: Sequence[_T], axis: int, *new: _T) -> list[_T]:
+    return [*dims[:axis], *new, *dims[axis + 1 :]]
+
+
+def sizewise(function: Callable[..., int], *sizes: Size) -> Size:
+    return tuple(map(function, *sizes))

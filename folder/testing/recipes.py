@@ -1,0 +1,106 @@
+"""From a few numbers to a model. Any list of moves gives a valid one, so shrinking can drop any."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+from onnx import NodeProto, ValueInfoProto, helper
+
+from folder.testing.draft import ALL, Draft, DTypes, Model, Size, Tensor
+from folder.testing.examples import Example
+from folder.testing.steps import STEPS, take
+from folder.testing.steps.control import FUNCTION_DOMAIN
+
+OPSETS = (18, 21, 13, 17, 23, 15, 14, 19, 12, 11, 10, 9, 8, 7)
+_DYNAMIC_FEEDS, _STATIC_FEEDS = 4, 2
+
+
+class Move(NamedTuple):
+    step: str
+    seed: int
+    linked: bool = True
+
+
+@dataclass(frozen=True)
+class Palette:
+    """What a graph may be made of."""
+
+    ops: frozenset[str] | None = None
+    dtypes: DTypes = ALL
+    dynamic: bool = True
+    control_flow: bool = True
+
+    @cached_property
+    def steps(self) -> list[str]:
+        """Each as often as its weight."""
+        return [
+            name
+            for name, step in STEPS.items()
+            if (self.ops is None or step.op in self.ops) and (self.control_flow or not step.nests)
+            for _ in range(step.weight)
+        ]
+
+    def build(self, opset: int, seed: int, moves: Iterable[Move]) -> Example:
+        random = Random(seed)
+        sizes = _dynamic_dims(random) if self.dynamic and seed % 5 else {}
+        ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+        if opset <= 9:
+            ir_version = random.choice([3, 4])
+        feeds = _DYNAMIC_FEEDS if sizes else _STATIC_FEEDS
+        draft = Draft(Model(opset, ir_version, feeds, sizes, self.ops, self.dtypes))
+        for move in moves:
+            draft.random, draft.linked = Random(f"{move.step} {move.seed}"), move.linked
+            take(draft, move.step)
+        return _finish(draft)
+
+
+def _dynamic_dims(random: Random) -> dict[Size, str]:
+    """They all differ in the first feed. The others have ones, zeros and coincidences."""
+    firsts, same = random.sample([2, 3, 4, 5], 3), random.choice([1, 2, 4])
+    return {
+        (first, random.choice([1, 1, 6]), random.choice([0, 0, 1, 3]), same): name
+        for first, name in zip(firsts, "NMK"[: random.randint(1, 3)])
+    }
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g.node)
+
+
+def _outputs(draft: Draft) -> list[Tensor]:
+    """What nothing reads, but for a few values that are left dead."""
+    read = {name for node in all_nodes(draft.nodes) for name in node.input}
+    unread = [x for x in draft.pool if x.name not in read and x.name.startswith("v")]
+    outputs = [x for x in unread if x.tag % 16] + draft.exported or unread or draft.pool[-1:]
+    if not outputs:
+        outputs = [draft.leaf(draft.model.dtypes[0], draft.fixed(1), constant=0)]
+    return list({x.name: x for x in outputs}.values())
+
+
+def _finish(draft: Draft) -> Example:
+    model, outputs = draft.model, _outputs(draft)
+    inputs: Sequence[ValueInfoProto] = model.inputs
+    if model.ir_version == 3:
+        listed = (helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in model.weights)
+        inputs = [*inputs, *listed]
+    # An input that is an output keeps its declaration.
+    declared = {info.name: info for info in inputs}
+    ends = [declared.get(x.name) or x.info() for x in outputs]
+    graph = helper.make_graph(
+        draft.nodes, "example", inputs, ends, model.weights, value_info=draft.annotations
+    )
+    opsets = [helper.make_opsetid("", model.opset)]
+    opsets += [helper.make_opsetid(FUNCTION_DOMAIN, 1)] * bool(model.functions)
+    proto = helper.make_model(
+        graph, ir_version=model.ir_version, opset_imports=opsets, functions=model.functions
+    )
+    feeds = [
+        {name: array for name, arrays in model.fed if (array := arrays[feed]) is not None}
+        for feed in range(model.feeds)
+    ]
+    return Example(proto, feeds, {x.name: 2 * x.spread.error for x in outputs})

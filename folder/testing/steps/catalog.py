@@ -1,0 +1,41 @@
+"""The steps that graphs are made of. Each adds a node, or a few that belong together."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from folder.testing.draft import Draft
+
+_F = TypeVar("_F", bound=Callable[..., object])
+_ATTEMPTS = 4
+
+
+class Step(NamedTuple):
+    add: Callable[[Draft], object]
+    op: str
+    """An op that it cannot do without."""
+    weight: int
+    nests: bool
+    """It makes a body or a function."""
+
+
+STEPS: dict[str, Step] = {}
+
+
+def step(ops: str, weight: int = 1, *, nests: bool = False) -> Callable[[_F], _F]:
+    """Declares `function(draft, op)` as a step for each of `ops`."""
+
+    def declare(function: _F) -> _F:
+        for op in ops.split():
+            STEPS[f"{function.__name__} {op}"] = Step(partial(function, op=op), op, weight, nests)
+        return function
+
+    return declare
+
+
+def take(draft: Draft, name: str) -> None:
+    """Add the step's nodes, if a few attempts find operands for it."""
+    for _ in range(_ATTEMPTS if draft.allows(STEPS[name].op) else 0):
+        with draft.attempt():
+            STEPS[name].add(draft)
+            return

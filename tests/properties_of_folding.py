@@ -1,0 +1,213 @@
+"""What must hold of every example. The tests and benchmarks/fuzz.py share these."""
+
+import math
+import pickle
+from dataclasses import replace
+from functools import cached_property
+from random import Random
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import folder
+from folder.checking.tolerance import errors, misfit
+from folder.evaluation.eager import Evaluator, bind
+from folder.evaluation.inference import infer
+from folder.folding import driver
+from folder.folding.options import Options
+from folder.folding.run import Controls
+from folder.ir import dims
+from folder.ir.facts import Elements
+from folder.testing.recipes import OPSETS, Move, Palette
+
+_PALETTE = Palette()
+
+
+def recipe(seed, most=10):
+    """The arguments of `build`, without Hypothesis."""
+    random = Random(seed)
+    steps = random.choices(_PALETTE.steps, k=random.randint(1, most))
+    moves = [Move(step, random.getrandbits(32)) for step in steps]
+    return random.choice(OPSETS), random.getrandbits(32), moves
+
+
+build = _PALETTE.build
+
+
+def run_in_onnxruntime(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    # Its plan for reusing memory believes stale annotations.
+    options.enable_mem_reuse = options.enable_mem_pattern = options.enable_cpu_mem_arena = False
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [output.name for output in model.graph.output]
+    return [dict(zip(names, session.run(names, feed))) for feed in feeds]
+
+
+class Case:
+    """An example, and the results that several properties need."""
+
+    def __init__(self, example, seed=0):
+        self.example, self.graph, self.random = example, example.graph, Random(seed)
+
+    def evaluate(self, graph):
+        return [folder.evaluate(graph, feed) for feed in self.example.feeds]
+
+    @cached_property
+    def expected(self):
+        return run_in_onnxruntime(self.example.model, self.example.feeds)
+
+    @cached_property
+    def folded(self):
+        return folder.fold(self.graph).graph
+
+    @cached_property
+    def written(self):
+        return folder.to_onnx(self.folded)
+
+    def assert_expected(self, results):
+        for number, (wanted, got) in enumerate(zip(self.expected, results, strict=True)):
+            assert list(got) == list(wanted)
+            for name, value in wanted.items():
+                where = f"{name} in feed {number}"
+                assert not (found := misfit(value, got[name])), where + found.detail
+                if value.tobytes() != got[name].tobytes():
+                    with np.errstate(all="ignore"):
+                        close = (errors(value, got[name]) <= self.example.atol[name]).all()
+                    assert close, f"{where} is {got[name]}, not {value}"
+
+    def assert_correct(self, graph):
+        assert folder.verify(graph) == []
+        self.assert_expected(self.evaluate(graph))
+
+
+def the_example_is_valid(case):
+    onnx.checker.check_model(case.example.model, full_check=True)
+    assert len(case.expected) == len(case.example.feeds)
+
+
+def evaluation_agrees_with_onnxruntime(case):
+    case.assert_correct(case.graph)
+
+
+def the_result_agrees_in_onnxruntime(case):
+    assert folder.verify(case.folded) == []
+    onnx.checker.check_model(case.written, full_check=True)
+    case.assert_expected(run_in_onnxruntime(case.written, case.example.feeds))
+
+
+def _interface(model):
+    weights = {each.name for each in model.graph.initializer} if model.ir_version < 4 else ()
+    inputs = [each for each in model.graph.input if each.name not in weights]
+    return inputs, list(model.graph.output), model.ir_version, list(model.opset_import)
+
+
+def the_interface_stays(case):
+    assert _interface(case.written) == _interface(case.example.model)
+
+
+class _Recorder(Evaluator):
+    def __init__(self):
+        super().__init__()
+        self.values = {}
+
+    def call(self, node, header, inputs):
+        results = super().call(node, header, inputs)
+        self.values.update(zip(node.outputs, results))
+        return results
+
+
+def facts_are_true(case):
+    facts = infer(case.graph)
+    for feed in case.example.feeds:
+        recorder, sizes = _Recorder(), {}
+        given = bind(case.graph, feed)
+        with np.errstate(all="ignore"):
+            recorder.run(case.graph, given)
+        for value, array in {**given, **recorder.values}.items():
+            if value in facts and isinstance(array, np.ndarray):
+                _assert_true(value.name, facts[value], array, sizes)
+
+
+def _assert_true(name, fact, array, sizes):
+    """A symbol gets its size where it is first seen alone, and must keep it."""
+    message = f"{name} is {array.dtype}{list(array.shape)}, not {fact}"
+    assert fact.dtype is None or fact.dtype == array.dtype, message
+    assert fact.rank in (None, array.ndim), message
+    claims = list(zip(fact.shape or (), array.shape))
+    if isinstance(fact.content, Elements) or (fact.constant and array.dtype.kind != "f"):
+        claims += zip(fact.elements or (), array.ravel().tolist())
+    for claim, actual in claims:
+        if claim is None:
+            continue
+        low, high = dims.bounds(claim)
+        assert low <= actual <= high, f"{name}: {claim} is {actual}, outside {low} to {high}"
+        if (atom := dims.atom_of(claim)) and atom.function is None:
+            sizes.setdefault(atom, actual)
+        if all(each in sizes for each in dims.unknowns(claim)):
+            assert dims.substitute(claim, sizes) == actual, f"{name}: {claim} is not {actual}"
+
+
+def numba_agrees_with_evaluation(case):
+    case.assert_correct(folder.fold(case.graph, kernels="numba", max_growth=None).graph)
+
+
+def folding_twice_changes_nothing(case):
+    once = folder.simplify(case.example.model, max_growth=None)
+    twice = folder.simplify(once, max_growth=None)
+    assert onnx.printer.to_text(twice) == onnx.printer.to_text(once)
+
+
+def any_order_is_correct(case):
+    controls = Controls(order=case.random)
+    case.assert_correct(driver.fold(case.graph, Options(), controls).graph)
+
+
+def stopping_early_is_correct(case):
+    controls = Controls(stop_after=case.random.randint(0, len(case.example.model.graph.node)))
+    stopped = driver.fold(case.graph, Options(), controls).graph
+    assert folder.verify(stopped) == []
+    case.assert_correct(folder.from_onnx(folder.to_onnx(stopped)))
+
+
+def growth_is_limited(case):
+    size = case.example.model.ByteSize()
+    assert case.written.ByteSize() <= size + max(16 * 1024, size // 100)
+    tight = folder.fold(case.graph, max_growth=0).graph
+    assert folder.to_onnx(tight).ByteSize() <= size
+    case.assert_correct(tight)
+
+
+def the_input_is_unchanged(case):
+    before = folder.to_onnx(case.graph).SerializeToString()
+    again = folder.to_onnx(folder.fold(case.graph).graph)
+    assert folder.to_onnx(case.graph).SerializeToString() == before
+    assert folder.verify(case.graph) == []
+    assert again.SerializeToString() == case.written.SerializeToString()
+
+
+def graphs_pickle(case):
+    case.assert_correct(pickle.loads(pickle.dumps(case.folded)))
+    copy = pickle.loads(pickle.dumps(case.graph))
+    written = folder.to_onnx(folder.fold(copy).graph)
+    assert written.SerializeToString() == case.written.SerializeToString()
+
+
+AGAINST_ONNXRUNTIME = [
+    the_example_is_valid,
+    evaluation_agrees_with_onnxruntime,
+    the_result_agrees_in_onnxruntime,
+    the_interface_stays,
+]
+OTHERS = [
+    facts_are_true,
+    folding_twice_changes_nothing,
+    any_order_is_correct,
+    stopping_early_is_correct,
+    growth_is_limited,
+    the_input_is_unchanged,
+    graphs_pickle,
+    numba_agrees_with_evaluation,
+]
