@@ -32,7 +32,7 @@ def give_up(*_):
 def failure(seed, recipe, checks, timeout):
     """The first property that fails, with its error."""
     check = properties.build
-    signal.setitimer(signal.ITIMER_VIRTUAL, timeout)
+    signal.setitimer(signal.ITIMER_VIRTUAL, timeout, timeout)
     faulthandler.dump_traceback_later(60 + timeout, exit=True)  # Native code takes no signals.
     try:
         case = properties.Case(properties.build(*recipe), seed)
@@ -46,12 +46,14 @@ def failure(seed, recipe, checks, timeout):
 
 
 def shrunk(seed, recipe, check, error, timeout):
-    """Drop moves, or cut them loose from earlier ones, while the same kind of error remains."""
+    """Drop moves, or simplify them, while the same kind of error remains."""
     *start, moves = recipe
     at = len(moves) - 1
     while at >= 0:
-        loose = [[moves[at]._replace(linked=False)]] * moves[at].linked
-        for instead in [[], *loose]:
+        move = moves[at]
+        simpler = [move._replace(inner=fewer) for fewer in range(move.inner)]
+        simpler += [move._replace(linked=False)] * move.linked
+        for instead in [[], *([each] for each in simpler)]:
             fewer = [*moves[:at], *instead, *moves[at + 1 :]]
             found = failure(seed, (*start, fewer), [check], timeout)
             if found and type(found[1]) is type(error):

@@ -1,8 +1,6 @@
 """What must hold of every example. The tests and benchmarks/fuzz.py share these."""
 
-import math
 import pickle
-from dataclasses import replace
 from functools import cached_property
 from random import Random
 
@@ -17,8 +15,7 @@ from folder.evaluation.inference import infer
 from folder.folding import driver
 from folder.folding.options import Options
 from folder.folding.run import Controls
-from folder.ir import dims
-from folder.ir.facts import Elements
+from folder.testing.assertions import untruth_of
 from folder.testing.recipes import OPSETS, Move, Palette
 
 _PALETTE = Palette()
@@ -128,26 +125,9 @@ def facts_are_true(case):
             recorder.run(case.graph, given)
         for value, array in {**given, **recorder.values}.items():
             if value in facts and isinstance(array, np.ndarray):
-                _assert_true(value.name, facts[value], array, sizes)
-
-
-def _assert_true(name, fact, array, sizes):
-    """A symbol gets its size where it is first seen alone, and must keep it."""
-    message = f"{name} is {array.dtype}{list(array.shape)}, not {fact}"
-    assert fact.dtype is None or fact.dtype == array.dtype, message
-    assert fact.rank in (None, array.ndim), message
-    claims = list(zip(fact.shape or (), array.shape))
-    if isinstance(fact.content, Elements) or (fact.constant and array.dtype.kind != "f"):
-        claims += zip(fact.elements or (), array.ravel().tolist())
-    for claim, actual in claims:
-        if claim is None:
-            continue
-        low, high = dims.bounds(claim)
-        assert low <= actual <= high, f"{name}: {claim} is {actual}, outside {low} to {high}"
-        if (atom := dims.atom_of(claim)) and atom.function is None:
-            sizes.setdefault(atom, actual)
-        if all(each in sizes for each in dims.unknowns(claim)):
-            assert dims.substitute(claim, sizes) == actual, f"{name}: {claim} is not {actual}"
+                assert not (untruth := untruth_of(facts[value], array, sizes)), (
+                    f"{value.name}: {untruth}"
+                )
 
 
 def numba_agrees_with_evaluation(case):
@@ -157,7 +137,7 @@ def numba_agrees_with_evaluation(case):
 def folding_twice_changes_nothing(case):
     once = folder.simplify(case.example.model, max_growth=None)
     twice = folder.simplify(once, max_growth=None)
-    assert onnx.printer.to_text(twice) == onnx.printer.to_text(once)
+    assert twice.SerializeToString() == once.SerializeToString(), onnx.printer.to_text(twice)
 
 
 def any_order_is_correct(case):

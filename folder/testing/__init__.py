@@ -1,6 +1,7 @@
 """Hypothesis strategies and assertions, for testing graph passes and registered ops."""
 
+from folder.testing.assertions import assert_equivalent, assert_op_agrees
 from folder.testing.examples import Example
 from folder.testing.strategies import graphs, tensors
 
-__all__ = ["Example", "graphs", "tensors"]
+__all__ = ["Example", "assert_equivalent", "assert_op_agrees", "graphs", "tensors"]

@@ -123,6 +123,8 @@ class Draft:
         self.random: Random = outer.random if outer else Random(0)
         self.linked: bool = outer.linked if outer else True
         """Whether operands may be earlier values. Shrinking turns this off."""
+        self.inner: int = outer.inner if outer else 0
+        """The most steps in a body."""
         self.pool: list[Tensor] = list(outer.pool) if outer and not closed else []
         self.nodes: list[NodeProto] = []
         self.weights: list[TensorProto] = [] if outer else model.weights

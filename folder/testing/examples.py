@@ -37,7 +37,7 @@ class Example:
 def as_python(model: ModelProto, feeds: Sequence[Mapping[str, Any]]) -> str:
     text = onnx.printer.to_text(model).replace("\\", "\\\\").replace("'", "\\'")
     rows = (", ".join(f"{name!r}: {literal(x)}" for name, x in feed.items()) for feed in feeds)
-    listed = "".join(f"    {{{row}}},\n" for row in dict.fromkeys(rows))
+    listed = "".join(f"    {{{row}}},\n" for row in rows)
     return (
         "import numpy as np, onnx.parser\nfrom numpy import inf, nan\n"
         f"model = onnx.parser.parse_model('''\n{text}\n''')\nfeeds = [\n{listed}]"

@@ -21,6 +21,7 @@ class Move(NamedTuple):
     step: str
     seed: int
     linked: bool = True
+    inner: int = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Palette:
         feeds = _DYNAMIC_FEEDS if sizes else _STATIC_FEEDS
         draft = Draft(Model(opset, ir_version, feeds, sizes, self.ops, self.dtypes))
         for move in moves:
-            draft.random, draft.linked = Random(f"{move.step} {move.seed}"), move.linked
+            draft.random = Random(f"{move.step} {move.seed}")
+            draft.linked, draft.inner = move.linked, move.inner
             take(draft, move.step)
         return _finish(draft)
 

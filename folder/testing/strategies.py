@@ -71,7 +71,7 @@ def graphs(
     if max_steps < 1:
         raise FolderError(f"max_steps must be at least 1, not {max_steps!r}")
     linked = st.sampled_from([False] + [True] * 9)
-    moves = st.builds(Move, st.sampled_from(palette.steps), _SEEDS, linked)
+    moves = st.builds(Move, st.sampled_from(palette.steps), _SEEDS, linked, st.integers(0, 3))
     versions = st.sampled_from(OPSETS if opsets is None else sorted(opsets))
     return st.builds(
         palette.build, versions, _SEEDS, st.lists(moves, min_size=1, max_size=max_steps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from random import Random
 
 from onnx import AttributeProto, GraphProto, helper
 
@@ -17,8 +18,14 @@ _MAX_DEPTH = 2
 def _grow(body: Draft) -> None:
     names = [name for name, each in STEPS.items() if body.depth < _MAX_DEPTH or not each.nests]
     weights = [STEPS[name].weight for name in names]
-    for name in body.random.choices(names, weights, k=body.between(0, 3)):
+    random = body.random
+    chosen = [
+        (name, random.random()) for name in random.choices(names, weights, k=body.between(0, 3))
+    ]
+    for name, seed in chosen[: body.inner]:
+        body.random = Random(seed)  # Or dropping this step would change all that follows.
         take(body, name)
+    body.random = random
 
 
 def _own(body: Draft, x: Tensor, taken: Sequence[Tensor] = ()) -> Tensor:
@@ -74,7 +81,8 @@ def _accumulate(d: Draft, body: Draft, most: int) -> tuple[Tensor, Tensor, Tenso
     first = d.like(item.dtype, item.dims)
     spread = (first.spread | item.spread).summed(most + 1, item.dtype)
     carried = _parameter(body, first)
-    return first, carried, body.op(d.one_of("Add", "Sub"), carried, item, spread=spread)
+    body.op(d.one_of("Add", "Sub"), carried, item, spread=spread)
+    return first, carried, body.pool.pop()
 
 
 @step("Loop", 7, nests=True)
@@ -97,7 +105,7 @@ def loop(d: Draft, op: str) -> None:
     dims, scanned = first.dims, []
     if d.opset >= 11 and first.rank and d.chance(0.3):  # The carried value doubles each time.
         body.nodes.pop()
-        updated = body.op("Concat", carried, carried, axis=0)
+        updated = replace(updated, name=body.node("Concat", carried, carried, axis=0)[0])
         dims = replaced(dims, 0, tuple(size << n for size, n in zip(dims[0], counts)))
     if all(counts):  # After no iteration, the shape of a scan output is not defined.
         scanned = [body.pick() for _ in range(d.between(0, 1))]

@@ -15,10 +15,8 @@ from folder.testing.draft import (
     Draft,
     Size,
     Tensor,
-    broadcast,
     dtypes,
     is_static,
-    replaced,
 )
 from folder.testing.spreads import UNIT, Spread, need
 from folder.testing.steps.arithmetic import combine

@@ -49,6 +49,7 @@ def _squeeze(d: Draft, x: Tensor) -> Tensor:
     if d.chance(0.2) and all(is_static(size) for size in x.dims):
         return d.op("Squeeze", x, dims=[size for size in x.dims if set(size) != {1}])
     axes = d.random.sample(ones, d.between(1, len(ones)))
+    axes = axes if d.opset >= 11 else sorted(axes)  # Or ONNX's own inference goes wrong.
     dims = [size for axis, size in enumerate(x.dims) if axis not in axes]
     return d.op("Squeeze", x, dims=dims, axes=[d.spelled(axis, x.rank) for axis in axes])
 

@@ -1,0 +1,106 @@
+"""The strategies must find a wrong rule, and shrink the graph that shows it."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import Phase, find, settings
+
+import properties_of_folding as properties
+from folder.ir.facts import tensor
+from folder.ops import registry
+from folder.ops.op import Same
+from folder.ops.shapes import if_shape_is_kept
+from folder.testing import graphs
+from folder.testing.recipes import all_nodes
+
+
+def without(attribute):
+    def plant(op):
+        def forgetting(function):
+            return lambda *operands, **attrs: function(
+                *operands, **{key: value for key, value in attrs.items() if key != attribute}
+            )
+
+        return replace(op, infer=forgetting(op.infer), compute=forgetting(op.compute))
+
+    return plant
+
+
+def floor_division(op):
+    def divide(k, a, b):
+        return np.floor_divide(a, b) if a.dtype.kind == "i" else op.compute(k, a, b)
+
+    return replace(op, compute=divide)
+
+
+def nearly_zero(_, x, y):
+    return Same(0) if y.constant and not y.rank and abs(y.constant.read()) < 1e-6 else None
+
+
+def times_zero(result, x, y):
+    return (
+        Same(1) if y.constant and y.shape == result.shape and not y.constant.read().any() else None
+    )
+
+
+def first_shape(op):
+    return replace(op, infer=lambda a, b: tensor(a.dtype, a.shape))
+
+
+def hooked(hook):
+    return lambda op: replace(op, fold=hook)
+
+
+def same_shape(result, x, *_, **__):
+    return if_shape_is_kept(result, x)
+
+
+def rounding_cast(op):
+    def cast(k, x, *, to):
+        return op.compute(k, np.rint(x) if x.dtype.kind == "f" and to in (6, 7) else x, to=to)
+
+    return replace(op, compute=cast)
+
+
+# The op, its fault, and the other ops that the graphs may hold.
+FAULTS = {
+    "floor for truncating division": ("Div", floor_division, "Add Neg"),
+    "a dropped allowzero": ("Reshape", without("allowzero"), "Neg Transpose"),
+    "an ignored negative step": ("Slice", hooked(same_shape), "Neg Concat"),
+    "a merged random op": (
+        "RandomUniformLike",
+        lambda op: replace(op, pure=True, compute=None),
+        "Sub ReduceL1 Greater",
+    ),
+    "a dropped fmod": ("Mod", without("fmod"), "Add Neg"),
+    "a tiny epsilon taken for zero": ("Add", hooked(nearly_zero), "Abs Log"),
+    "infinity times zero taken for zero": ("Mul", hooked(times_zero), "Neg"),
+    "a square Transpose taken for a no-op": ("Transpose", hooked(same_shape), "Neg Unsqueeze"),
+    "a forgotten broadcast": ("Sub", first_shape, "Shape"),
+    "a Cast that rounds": ("Cast", rounding_cast, "Neg Add"),
+}
+
+
+def is_wrong(example):
+    case = properties.Case(example)
+    properties.the_example_is_valid(case)
+    try:
+        properties.the_result_agrees_in_onnxruntime(case)
+        properties.facts_are_true(case)
+    except Exception:
+        return True
+    return False
+
+
+@pytest.mark.parametrize(("name", "plant", "others"), FAULTS.values(), ids=FAULTS)
+def test_a_wrong_rule_is_caught_and_shrunk(monkeypatch, name, plant, others):
+    key, examples = ("", name), graphs(ops=[name, *others.split()], opsets=[18])
+    with monkeypatch.context() as patch:
+        patch.setitem(registry._declared, key, list(map(plant, registry._declared[key])))
+        phases = [Phase.generate, Phase.shrink]
+        found = find(examples, is_wrong, settings=settings(max_examples=2000, phases=phases))
+    ops = [node.op_type for node in all_nodes(found.model.graph.node)]
+    assert name in ops
+    assert len(ops) <= 5, found
+    assert not is_wrong(found)
