@@ -134,7 +134,7 @@ def _faults(
 
 
 def untruth_of(fact: Fact, array: Array, sizes: Sizes) -> str | None:
-    """What `fact` gets wrong. A symbol joins `sizes` where it first stands alone, and must keep it."""
+    """What `fact` gets wrong. A symbol's size goes into `sizes` where it first stands alone."""
     if not (fact.dtype is None or fact.dtype == array.dtype) or fact.rank not in (None, array.ndim):
         return f"it is {tensor(array.dtype, array.shape)}, not {fact}"
     claims: list[tuple[Any, int]] = list(zip(fact.shape or (), array.shape))

@@ -1,4 +1,4 @@
-"""A model in the making. It knows each value's shape in every feed, and uses none of folder's rules."""
+"""A model in the making. It knows each value's shape in every feed without folder's rules."""
 
 from __future__ import annotations
 
@@ -125,12 +125,17 @@ class Draft:
         """Whether operands may be earlier values. Shrinking turns this off."""
         self.inner: int = outer.inner if outer else 0
         """The most steps in a body."""
-        self.pool: list[Tensor] = list(outer.pool) if outer and not closed else []
+        self.pool: list[Tensor] = outer.capturable() if outer and not closed else []
         self.nodes: list[NodeProto] = []
         self.weights: list[TensorProto] = [] if outer else model.weights
         self.annotations: list[ValueInfoProto] = []
         self.exported: list[Tensor] = []
         self._names = 0
+
+    def capturable(self) -> list[Tensor]:
+        """ONNX Runtime drops redundant Casts even if a body reads them, and then fails."""
+        casts = {node.output[0] for node in self.nodes if node.op_type.startswith("Cast")}
+        return [x for x in self.pool if x.name not in casts]
 
     @contextmanager
     def attempt(self) -> Iterator[None]:

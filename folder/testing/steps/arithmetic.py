@@ -25,7 +25,7 @@ from folder.testing.draft import (
     extremes,
     replaced,
 )
-from folder.testing.spreads import UNIT, Spread, need
+from folder.testing.spreads import EPSILON, UNIT, Spread, need
 from folder.testing.steps.catalog import step
 
 _ORDERED = dtypes("f4 f8 i1 i4 i8 u1 u4 u8")
@@ -243,6 +243,8 @@ def convert(d: Draft, x: Tensor, dtype: Any, op: str = "Cast") -> Tensor:
         spread = spread.rounded(dtype)
     else:
         need(spread.bound < 1e38)
+        if spread.bound > 2**24:  # It may be rounded up, past the limit of the type that it had.
+            spread = replace(spread, bound=spread.bound * (1 + EPSILON))
     if op == "CastLike":
         return d.op(op, x, d.like(dtype, [d.dim()]), gives=dtype, spread=spread)
     return d.op(op, x, gives=dtype, spread=spread, to=code(dtype))

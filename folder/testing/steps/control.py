@@ -69,6 +69,7 @@ def branches(d: Draft, op: str) -> None:
 def failing_branch(d: Draft, op: str) -> None:
     """The branch that no feed takes holds a constant node that cannot be computed."""
     x, good, bad = d.pick(WIDE), Draft(d.model, d), Draft(d.model, d)
+    need(x in good.pool)
     beyond = bad.op("Gather", bad.constant([1, 2], x.dtype), bad.constant(5, INT64), dims=[])
     bodies = _graph(good, [], [x]), _graph(bad, [], [bad.op("Add", x, beyond)])
     [name] = d.node(op, d.leaf(BOOL, [], [True]), then_branch=bodies[0], else_branch=bodies[1])

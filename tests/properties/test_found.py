@@ -1,0 +1,90 @@
+"""Faults that the random graphs found, and the departures of ONNX Runtime that they avoid."""
+
+import numpy as np
+import onnx
+import properties_of_folding as properties
+import pytest
+
+import folder
+from folder.folding import driver
+from folder.folding.options import Options
+from folder.folding.run import Controls
+from folder.testing import Example
+from text_models import model
+
+X = {"x": np.array([0.5, -1], np.float32)}
+FLAGS = [{**X, "c": np.array(flag)} for flag in (True, False)]
+
+FOUND = {
+    "twin outputs of an input were merged and parted for ever": (
+        model("(float[N] x) => (float[N] a, float[N] b) { a = Identity(x) b = Identity(x) }"),
+        [X],
+    ),
+    "so were twin outputs that hold a shape": (
+        model("""(float[N] x, bool c) => (int64[1] y, int64[1] z) { s = Shape(x)
+            y, z = If(c) <
+              then_branch = t () => (int64[1] a, int64[1] b) { a = Identity(s) b = Identity(s) },
+              else_branch = e () => (int64[1] a, int64[1] b) { a = Neg(s) b = Abs(s) }> }"""),
+        FLAGS,
+    ),
+    "a body got an integer Constant before opset 9": (
+        model(
+            """(float[N] x, bool c, int64 w) => (int64 y) <int64 w = {1}> {
+            y = If(c) <then_branch = t () => (int64 a) { a = Identity(w) },
+                       else_branch = e () => (int64 b) { b = Neg(w) }> }""",
+            opset=7,
+            ir=3,
+        ),
+        FLAGS,
+    ),
+    "an Identity outgrew the node that it replaced": (
+        model("(float[N] x) => (float[N] y, float[N] z) { y = Sum(x) z = Dropout(x) }"),
+        [X],
+    ),
+    "an Identity outgrew the twin that it replaced": (
+        model("(float[N] x) => (float[N] a, float[N] b) { a = Abs(x) b = Abs(x) }"),
+        [X],
+    ),
+    "a constant output was merged only by a second fold": (
+        model("""(float[2] x) => (float[2] y, float[2] z) {
+            c = Constant<value_floats=[1.0, 2.0]>() y = Add(x, c) z = Identity(c) }"""),
+        [X],
+    ),
+    "a second fold reordered the annotations": (
+        model("""(float[N] x) => (float[N] y, float[1,N] z) {
+            a = Abs(x) y = Neg(a) b = Relu(a) c = Flatten<axis=1>(b) z = Flatten<axis=0>(c) }"""),
+        [X],
+    ),
+}
+
+
+def case_of(proto, feeds):
+    for node in proto.graph.node:
+        node.ClearField("domain")  # The parser writes an empty one, which exporters leave out.
+    exact = {output.name: 0 for output in proto.graph.output}
+    return properties.Case(Example(proto, feeds, exact))
+
+
+@pytest.mark.parametrize(("proto", "feeds"), FOUND.values(), ids=FOUND)
+def test_found(proto, feeds):
+    case, visits = case_of(proto, feeds), iter(range(1000))
+    driver.fold(case.graph, Options(), Controls(progress=lambda: next(visits)))
+    for check in properties.AGAINST_ONNXRUNTIME + properties.OTHERS[:-1]:
+        check(case)
+
+
+def test_onnxruntime_takes_an_integer_fmod_through_doubles():
+    proto = model("(int64 x) => (int64 y) <int64 two = {2}> { y = Mod<fmod=1>(x, two) }")
+    feed = {"x": np.array(2**53 + 1)}
+    assert folder.evaluate(folder.from_onnx(proto), feed)["y"] == 1
+    assert properties.run_in_onnxruntime(proto, [feed])[0]["y"] == 0
+
+
+def test_onnxruntime_drops_a_cast_that_a_body_reads():
+    proto = model("""(float[N] x, bool c) => (bool y) { f = Cast<to=1>(c) b = Cast<to=9>(f)
+        y = If(c) <then_branch = t () => (bool p) { p = Identity(b) },
+                   else_branch = e () => (bool q) { q = Identity(c) }> }""")
+    onnx.checker.check_model(proto, full_check=True)
+    assert folder.evaluate(folder.from_onnx(proto), FLAGS[0])["y"]
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        properties.run_in_onnxruntime(proto, FLAGS)
