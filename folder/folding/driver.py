@@ -123,7 +123,8 @@ def _stays(graph: Graph, run: Run, captured: list[Stay | None]) -> Iterator[Deci
                 detail=f"it depends on {node.label!r}: {own.detail}", cause=node.label
             )
         else:
-            blame[node] = next(filter(None, inherited), stay)
+            passed_on = None if stay is _CANNOT_BE_STORED else stay
+            blame[node] = next(filter(None, inherited), passed_on)
         yield Decision(
             node.label,
             node.op_type,

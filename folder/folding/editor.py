@@ -23,7 +23,8 @@ class Editor:
         """`credits` are the bytes of outer weights that go once a capture is no longer read."""
         self.run, self.graph, self.credits = run, graph, credits
         self.worklist = Worklist(graph.nodes(), run.controls.order)
-        self.dependencies = Dependencies(graph) if run.dialect.has_control_edges else None
+        is_ordered = run.dialect.has_control_edges
+        self.dependencies = Dependencies(graph, self.is_kept) if is_ordered else None
         self.harmless: set[Node] = set()
         """Nodes that a visit has shown to have no effect beyond their outputs."""
 
@@ -48,8 +49,18 @@ class Editor:
             return False
         return len(value.node.outputs) == 1 or value in graph.read_by(value.node, graph.sink)
 
+    def is_terminal(self, node: Node) -> bool:
+        """A GraphDef's outputs are the nodes that nothing reads, so these must gain no reader."""
+        graph = self.graph
+        is_last = graph.fan_out(node) == 1 and graph.has_edge(node, graph.sink)
+        return is_last and self.run.dialect.values_name_nodes
+
     def is_anchored(self, node: Node) -> bool:
         return self.dependencies is not None and node in self.dependencies.anchored
+
+    def is_shareable(self, node: Node) -> bool:
+        """Whether any later node may be made to read `node`."""
+        return self.dependencies is None or not (self.is_anchored(node) or self.is_terminal(node))
 
     def is_private(self, value: Value) -> bool:
         """Whether the node that makes `value` would go with the value's one reader."""
@@ -115,6 +126,9 @@ class Editor:
         nameless = self._nameless(node, pairs)
         if nameless and (node.is_constant or any(pairs[old].fact.constant for old in nameless)):
             return False  # Better written as a constant.
+        stand_in = nameless and run.dialect.identity(pairs[nameless[0]])
+        if outcome == "merged" and stand_in and stand_in.op_type == node.op_type:
+            return False  # It would become an Identity again, and be merged again without end.
         if not run.affords(cost := self._name_growth(node, pairs) - node.size):
             run.stays[node] = run.over_budget(cost)
             return False
@@ -300,8 +314,7 @@ class Editor:
         self.graph.add(node, before)
         self.grow(node, size)
         self.worklist.extend([node])
-        if self.dependencies:
-            self.dependencies.update(node, lookup(node, self.graph.header))
+        self._wait_for((), node)
         return node.outputs[0]
 
     def rewire(self, node: Node, recipe: Recipe) -> None:
@@ -316,10 +329,9 @@ class Editor:
             node.domain, node.version = dialect.domain, dialect.version
             node.op_type, node.attrs, node.edited = recipe.op_type, recipe.attrs, True
         graph.set_inputs(node, inputs)
+        if self.dependencies:  # `_wait_for` charges them again.
+            self.grow(node, -sum(4 + len(source.name) for source in graph.controls(node)))
         self._wait_for(waits, node)
-        for value in inputs if waits else ():  # A new constant must be in its reader's frame.
-            if value and value.node.is_constant and value.node not in sources:
-                self._wait_for(waits, value.node)
         self.worklist.extend([node, *graph.successors(node)])
         self.release(sources, node)
 
@@ -334,9 +346,11 @@ class Editor:
         ]
 
     def _wait_for(self, waits: Iterable[Node], node: Node) -> None:
-        for source in waits:
-            self.graph.add_control(source, node)
         if self.dependencies:
+            for source in waits:
+                self.graph.add_control(source, node)
+            for each in [node, *self.dependencies.house(node)]:
+                self.grow(each, sum(4 + len(source.name) for source in self.graph.controls(each)))
             self.dependencies.update(node, lookup(node, self.graph.header))
 
 

@@ -30,6 +30,8 @@ class Merger:
 
     def merge_call(self, node: Node, op: Op, attrs_key: Hashable) -> bool:
         """Merge the pure `node` with one that makes the same call. Returns whether it is gone."""
+        if self.editor.is_terminal(node):
+            return False
         key = (op, attrs_key, len(node.outputs), self._waits(node), *node.inputs)
         other, attrs = self._calls.setdefault(key, (node, node.attrs))
         if other is node:
@@ -52,6 +54,8 @@ class Merger:
     def merge_constant(self, node: Node) -> None:
         """Keys get dearer step by step, and a step is taken only where the last one collides."""
         if (constant := node.outputs[0].fact.constant) is None or self.editor.is_kept(node):
+            return
+        if self.editor.is_terminal(node):
             return
         key: Hashable = (constant.dtype, constant.shape, node.outputs[0].fact.layout)
         key = (key, self._waits(node))
@@ -89,7 +93,7 @@ class Merger:
             other = self.holder(key := (fact.dtype, fact.shape, fact.content))
             if other is not None and other.node.rank < node.rank:
                 pairs[value] = other
-            elif other is not value and not self.editor.is_anchored(node):
+            elif other is not value and self.editor.is_shareable(node):
                 self._contents[key] = value
                 self.editor.worklist.extend(
                     [other.node] if other and other.node is not node else []

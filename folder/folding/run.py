@@ -32,6 +32,7 @@ Event: TypeAlias = tuple[str, str, Outcome, str, Value | None, str | None]
 _KEPT = Stay("policy", "it is kept by name", "--keep")
 _KEPT_OP = Stay("policy", "its op type is kept", "--keep-op")
 _QUANTIZER = Stay("policy", "back ends look for quantisation ops", "--fold-quantized")
+_MARKED = Stay("policy", "the model marks it as kept, or changes its buffer in place")
 _ANNOTATED = Stay("policy", "the model refers to it by name")
 
 
@@ -90,7 +91,7 @@ class Run:
             if node.op_type in self._keep_ops and node.is_op:
                 return _KEPT_OP
             if self.dialect.is_marked_kept(node):
-                return _ANNOTATED
+                return _MARKED
         if graph.pinned and any(value.name in graph.pinned for value in node.outputs):
             return _ANNOTATED
         if op and isinstance(op.role, roles.Quantizer) and not self.options.fold_quantized:

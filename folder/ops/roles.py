@@ -77,6 +77,8 @@ class Affine:
     terms: Callable[..., Terms | None]
     adds: bool = False
     """It is `a + b`, so that its constant operand can serve as a bias."""
+    bias_axis: Callable[..., int | None] | None = None
+    """For an adder that takes a vector and does not broadcast it: its axis, from the end."""
 
 
 class Weights(NamedTuple):

@@ -154,3 +154,11 @@ def test_unread_outputs_stay_unread(b):
     graph = folder.fold(b.build([first, second])).graph
     reloaded = folder.from_graphdef(folder.to_graphdef(graph))
     assert [value.name for value in reloaded.outputs] == [first, second]
+
+
+@pytest.mark.parametrize("dialect", ["tf", "onnx"])
+def test_equal_identities_that_name_outputs_are_not_merged_forever(dialect):
+    b = folder.GraphBuilder(dialect=dialect)
+    x = b.input("x", F32, [2])
+    graph = folder.fold(b.build([b.op("Identity", x) for _ in range(2)])).graph
+    assert [value.node.inputs for value in graph.outputs] == [graph.inputs] * 2

@@ -36,6 +36,8 @@ class _Layer(NamedTuple):
     weights: roles.Weights
     adder: Node | None
     bias: Value | None
+    takes_vector: bool = True
+    """The bias is one number for each channel, rather than an operand that is broadcast."""
 
 
 @rule(with_role(roles.Affine))
@@ -56,6 +58,8 @@ def absorb(site: Site, node: Node, op: Op) -> Change | Stay | None:
     has_bias_slot = layer.adder is not None or layer.weights.bias is not None
     if scale is None or shift is None or (terms.scale is None and not has_bias_slot):
         return None
+    if site.editor.dependencies and site.editor.dependencies.inherited(node, [x]):
+        return None  # Its control edges would be lost with it.
     if not site.run.options.absorb:
         return _OFF
     dtype: Any = result.dtype
@@ -81,7 +85,8 @@ def absorb(site: Site, node: Node, op: Op) -> Change | Stay | None:
     recipes, why = {}, f"it is absorbed into {layer.linear.label!r}"
     if layer.bias is not None or terms.shift is not None:
         in_slot = layer.adder is None and layer.weights.bias is not None
-        trailing = 0 if in_slot else -layer.weights.axis - 1
+        is_vector = in_slot or (layer.adder is not None and layer.takes_vector)
+        trailing = 0 if is_vector else -layer.weights.axis - 1
         constant = InMemory(bias.astype(dtype).reshape(-1, *[1] * trailing))
         if layer.bias is not None:
             origins[constant] = layer.bias
@@ -119,7 +124,12 @@ def _layer(site: Site, x: Value, *, through_adder: bool = True) -> _Layer | None
     ):
         inner = data and bias and bias.fact.known and _layer(site, data, through_adder=False)
         if inner and inner.weights.bias is None and data and data.fact.shape == x.fact.shape:
-            return inner._replace(adder=node, bias=bias)
+            fits = not role.bias_axis or site.ask(role.bias_axis, node) == inner.weights.axis
+            return (
+                inner._replace(adder=node, bias=bias, takes_vector=bool(role.bias_axis))
+                if fits
+                else None
+            )
     return None
 
 
@@ -135,7 +145,7 @@ def _per_channel(term: Any, weights: roles.Weights, x: Fact) -> Array | None:
 
 
 def _bias_vector(bias: Array, layer: _Layer, x: Fact) -> Array | None:
-    is_vector = layer.adder is None and bias.shape == (layer.weights.channels,)
+    is_vector = layer.takes_vector and bias.shape == (layer.weights.channels,)
     return bias if is_vector else _per_channel(bias, layer.weights, x)
 
 

@@ -29,7 +29,7 @@ class Sources:
         self._by_element: dict[Dim, list[Value]] = {}
         self._by_dim: dict[Dim, dict[object, Value]] = {}
         for node in site.graph.nodes():
-            if site.editor.is_anchored(node) or node.is_constant:
+            if node.is_constant or not site.editor.is_shareable(node):
                 continue
             for value in node.outputs:
                 fact = value.fact
