@@ -2,10 +2,10 @@
 
 import numpy as np
 import onnx
-import properties_of_folding as properties
 import pytest
 
 import folder
+import properties_of_folding as properties
 from folder.folding import driver
 from folder.folding.options import Options
 from folder.folding.run import Controls
@@ -51,16 +51,21 @@ FOUND = {
         [X],
     ),
     "a second fold reordered the annotations": (
-        model("""(float[N] x) => (float[N] y, float[1,N] z) {
-            a = Abs(x) y = Neg(a) b = Relu(a) c = Flatten<axis=1>(b) z = Flatten<axis=0>(c) }"""),
-        [X],
+        model(
+            """(float[1] x) => (float[1] y, float[1,1] z) { a = Abs(x) y = lab.F(a) b = lab.F(a)
+            c = Flatten<axis=1>(b) z = Flatten<axis=0>(c) }
+            <domain: "lab", opset_import: ["": 18]> F (v) => (out) { out = Neg(v) }""",
+            domains=["lab"],
+        ),
+        [{"x": X["x"][:1]}],
     ),
 }
 
 
 def case_of(proto, feeds):
     for node in proto.graph.node:
-        node.ClearField("domain")  # The parser writes an empty one, which exporters leave out.
+        if not node.domain:  # The parser writes an empty one, which exporters leave out.
+            node.ClearField("domain")
     exact = {output.name: 0 for output in proto.graph.output}
     return properties.Case(Example(proto, feeds, exact))
 
@@ -73,11 +78,11 @@ def test_found(proto, feeds):
         check(case)
 
 
-def test_onnxruntime_takes_an_integer_fmod_through_doubles():
-    proto = model("(int64 x) => (int64 y) <int64 two = {2}> { y = Mod<fmod=1>(x, two) }")
-    feed = {"x": np.array(2**53 + 1)}
-    assert folder.evaluate(folder.from_onnx(proto), feed)["y"] == 1
-    assert properties.run_in_onnxruntime(proto, [feed])[0]["y"] == 0
+def test_onnxruntime_refuses_an_old_clip_whose_bounds_cross():
+    proto = model("(float[N] x) => (float[N] y) { y = Clip<min=2.0, max=1.0>(x) }", opset=9, ir=4)
+    onnx.checker.check_model(proto, full_check=True)
+    with pytest.raises(Exception, match="min_ <= max_"):
+        properties.run_in_onnxruntime(proto, [X])
 
 
 def test_onnxruntime_drops_a_cast_that_a_body_reads():

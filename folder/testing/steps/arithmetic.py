@@ -76,7 +76,8 @@ def arithmetic(d: Draft, op: str) -> None:
 @step("Div Mod", 3)
 def quotient(d: Draft, op: str) -> None:
     """The divisor is a leaf: a computed zero may have either sign, and crashes integer division."""
-    x = d.pick([each for each in _arithmetic_types(d) if each != FLOAT16], exact=op == "Mod")  # type: ignore[arg-type]
+    among = tuple(each for each in _arithmetic_types(d) if each != FLOAT16)
+    x = d.pick(among, exact=op == "Mod")
     is_float = x.dtype.kind == "f"
     numbers: list[Any] = [1, 2, 3, 4, 7] + [-2, -3, -4] * (x.dtype.kind != "u")
     if is_float and d.chance(0.3):
@@ -89,7 +90,6 @@ def quotient(d: Draft, op: str) -> None:
         d.op(op, x, y, shapes=broadcast(x, y), spread=spread)
     else:
         fmod = is_float or d.chance()
-        need(not fmod or x.spread.bound < 2**53)  # ONNX Runtime's fmod goes through doubles.
         spread |= Spread(7)
         d.op(op, x, y, shapes=broadcast(x, y), spread=spread, fmod=int(fmod) or None)
 
@@ -177,7 +177,7 @@ def stairs(d: Draft, op: str) -> None:
 
 @step("IsNaN IsInf")
 def classify(d: Draft, op: str) -> None:
-    attrs = (
+    attrs: Any = (
         {d.one_of("detect_negative", "detect_positive"): d.between(0, 1)} if op == "IsInf" else {}
     )
     d.op(op, d.pick(FLOATS), gives=BOOL, spread=UNIT, **attrs)
@@ -195,7 +195,7 @@ def piecewise(d: Draft, op: str) -> None:
     if op == "PRelu":
         d.op(op, x, d.leaf(x.dtype, d.narrowed(x.dims), [-1, 0.5, 2]), spread=spread)
     else:
-        attrs = {d.one_of("bias", "lambd") if op == "Shrink" else "alpha": d.one_of(0.5, 1.0)}
+        attrs: Any = {d.one_of("bias", "lambd") if op == "Shrink" else "alpha": d.one_of(0.5, 1.0)}
         d.op(op, x, spread=spread, **attrs)
 
 

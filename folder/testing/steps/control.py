@@ -38,8 +38,8 @@ def _graph(body: Draft, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> 
     outputs: list[Tensor] = []
     for x in results:
         outputs.append(_own(body, x, outputs))
-    ends = ([x.info() for x in side] for side in (inputs, outputs))
-    return helper.make_graph(body.nodes, "body", *ends, body.weights)  # type: ignore[call-arg]
+    takes, gives = ([x.info() for x in side] for side in (inputs, outputs))
+    return helper.make_graph(body.nodes, "body", takes, gives, body.weights)
 
 
 def _parameter(body: Draft, like: Tensor) -> Tensor:

@@ -76,7 +76,7 @@ def top(d: Draft, op: str) -> None:
     count = d.between(1, min(x.dims[axis]))
     more = {"K": [count]} if d.opset >= 10 else {"k": count}
     largest = d.between(0, 1) if d.opset >= 11 else None
-    values, indices = d.node(op, x, count=2, axis=axis, largest=largest, **more)  # type: ignore[arg-type]
+    values, indices = d.node(op, x, count=2, axis=axis, largest=largest, **more)
     shapes = d.shapes(replaced(x.dims, axis, *d.fixed(count)))
     d.result(values, x.dtype, shapes, x.spread)
     d.result(indices, INT64, shapes, Spread(x.size))

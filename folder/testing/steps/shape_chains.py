@@ -181,7 +181,7 @@ def computed_expand(d: Draft, op: str) -> None:
     x = d.like(d.dtype(TILED), d.narrowed(source.dims)) if d.chance(0.7) else source
     filler = d.one_of(1, -1)
     parts = [_dim_of(d, source, at) if d.chance(0.7) else filler for at in range(source.rank)]
-    target = _vector(d, [d.between(1, 2)] * d.between(0, 1) + parts)  # type: ignore[operator]
+    target = _vector(d, [d.between(1, 2)] * d.between(0, 1) + parts)
     if filler == -1:  # PyTorch's spelling of "as it is".
         ones = _filled(d, shape_of(d, target), np.array([1], INT64))
         minus = _follow(d, "Mul", np.multiply, ones, d.constant(-1, INT64))
