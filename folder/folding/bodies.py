@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from folder.evaluation.inference import Inference
 from folder.evaluation.rules import Operands
-from folder.folding.editor import Editor, has_no_effects
+from folder.folding.editing import Editor, has_no_effects
 from folder.folding.refutation import only_viable_branch
 from folder.folding.report import Stay
 from folder.folding.run import Event

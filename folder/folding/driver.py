@@ -9,7 +9,7 @@ import numpy as np
 
 from folder.evaluation.inputs import specialize_inputs
 from folder.folding import outputs
-from folder.folding.editor import FOLDED_SUFFIX
+from folder.folding.editing import FOLDED_SUFFIX
 from folder.folding.options import Options
 from folder.folding.report import Decision, Report, Stay
 from folder.folding.run import Controls, Run

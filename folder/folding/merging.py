@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 import numpy as np
 
 from folder.folding.analysis import frozen
-from folder.folding.editor import Editor
+from folder.folding.editing import Editor
 from folder.ir.constants import SMALL_BYTES, Constant, Deferred, Span
 from folder.ir.facts import Elements
 from folder.ir.nodes import Node, Value
@@ -69,6 +69,12 @@ class Merger:
                 return
             if other is not None and not self._descend(other, key, depth):
                 first, second = (other, node) if other.rank < node.rank else (node, other)
+                exported = self.editor.is_exported
+                if exported(second.outputs[0]) and not (
+                    exported(first.outputs[0]) or self._waits(node)
+                ):
+                    first, second = second, first  # An output must keep its name.
+                    first.rank, second.rank = second.rank, first.rank
                 self._constants[key] = first
                 pairs = {second.outputs[0]: first.outputs[0]}
                 if self._waits(first) == self._waits(second):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 import networkx as nx
 
-from folder.folding.editor import Editor
+from folder.folding.editing import Editor
 from folder.ir.nodes import Node, Value
 
 _TINY_BYTES = 64

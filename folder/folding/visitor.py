@@ -6,7 +6,7 @@ from folder.evaluation.eager import attributes
 from folder.evaluation.rules import Operands
 from folder.folding.analysis import Analysis, analyse, failure, frozen
 from folder.folding.bodies import Bodies
-from folder.folding.editor import Editor
+from folder.folding.editing import Editor
 from folder.folding.merging import Merger
 from folder.folding.refutation import rule_out_empty_inputs
 from folder.folding.report import Stay

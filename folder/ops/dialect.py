@@ -70,6 +70,9 @@ class Dialect(ABC):
     def op_type_in_file(self, node: Node) -> str:
         return node.op_type
 
+    def fits_in_a_body(self, constant: Constant) -> bool:
+        return True
+
     def value_name(self, name: str) -> str:
         """The name that the graph uses for a value that a user names."""
         return name

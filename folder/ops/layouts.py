@@ -39,7 +39,7 @@ def pad(
                 k.fill((*x.shape[:axis], n, *x.shape[axis + 1 :]), filler) for n in sides
             )
             x = k.concat([left, x, right], axis)
-        elif not size or min(before, after) < 0 or (mode == "reflect" and max(sides) >= size):
+        elif not size or (mode == "reflect" and max(sides) >= size):
             raise Unsupported(f"runtimes differ on this {mode} padding of a dim of {size}")
         else:
             how: Any = mode

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from folder.evaluation.eager import attributes
 from folder.folding.analysis import failure
-from folder.folding.editor import Editor
+from folder.folding.editing import Editor
 from folder.folding.report import Stay
 from folder.ir.constants import Constant
 from folder.ir.facts import Fact
@@ -163,6 +163,9 @@ class Rewriter:
 
     def _apply(self, node: Node, change: Change) -> bool:
         editor, run = self.editor, self.run
+        parts = (part for recipe in change.recipes.values() for part in _parts(recipe))
+        if not all(editor.can_hold(part) for part in parts if isinstance(part, Constant)):
+            return False
         if not run.affords(cost := self._cost(node, change)):
             run.stays[node] = run.over_budget(cost)
             return False

@@ -170,29 +170,29 @@ class _Encoder:
             self.inner_values.append((into, name, value))
 
     def annotate(self, room: float, *, fresh: bool) -> None:
-        """Annotate inner values while there is room, those that had an annotation first."""
+        """Annotate inner values in order, while there is room. Those with notes come first."""
         types: dict[Fact, tuple[onnx.TypeProto, int]] = {}
-        room -= 16  # For the length prefixes that grow.
-        for graph, name, value in sorted(self.inner_values, key=lambda x: not x[2].declared):
-            old = value.declared and value.declared.proto
-            if not fresh:
-                if value.declared:
-                    _port(graph.value_info.add(), value.declared, name)
-                continue
-            if value.fact.dtype is None or value.fact.kind != "tensor":
+        notes = {value: found for *_, value in self.inner_values if (found := _notes(value))}
+        room -= 16 + sum(ValueInfoProto(**each).ByteSize() for each in notes.values())
+        room -= sum(len(value.name) + 64 for value in notes)
+        for graph, name, value in self.inner_values:
+            if not fresh and value.declared:
+                _port(graph.value_info.add(), value.declared, name)
+            if not fresh or value.fact.dtype is None or value.fact.kind != "tensor":
                 continue
             if value.fact not in types:
                 proto = messages.encode_type(messages.type_of(value.fact))
                 types[value.fact] = proto, proto.ByteSize()
             proto, size = types[value.fact]
-            notes = (
-                {"doc_string": old.doc_string or None, "metadata_props": old.metadata_props}
-                if old
-                else {}
-            )
-            if (room := room - size - len(name.encode()) - 10 - (old.ByteSize() if old else 0)) < 0:
-                return
-            graph.value_info.add(name=name, type=proto, **notes)
+            if value in notes or (room := room - size - len(name.encode()) - 10) >= 0:
+                graph.value_info.add(name=name, type=proto, **notes.get(value, {}))
+
+
+def _notes(value: Value) -> dict[str, Any]:
+    old = value.declared and value.declared.proto
+    if not old or not (old.doc_string or old.metadata_props):
+        return {}
+    return {"doc_string": old.doc_string or None, "metadata_props": old.metadata_props}
 
 
 def _body_names(nodes: list[Node], captured: Mapping[int, str], outer: Scope) -> Names:

@@ -67,6 +67,11 @@ class Onnx(Dialect):
             return False
         return ours.since_version == its.since_version
 
+    def fits_in_a_body(self, constant: Constant) -> bool:
+        """Under IR 3 it must be a Constant node, and before opset 9 those hold only floats."""
+        is_old = self.version < 9 and self.header.proto and self.header.proto.ir_version < 4
+        return not is_old or constant.dtype.kind == "f"
+
     def declared_type(self, port: Port) -> Type | None:
         return port.type or (port.proto and messages.decode_type(port.proto.type))
 
