@@ -50,6 +50,11 @@ FOUND = {
             c = Constant<value_floats=[1.0, 2.0]>() y = Add(x, c) z = Identity(c) }"""),
         [X],
     ),
+    "a constant gave way to an output that was ranked after its readers": (
+        model("""(float[2] x) => (float[2] y, float[2] z) <float[2] w = {1, 2},
+            float[2] v = {-1, -2}> { y = Add(x, w) z = Neg(v) }"""),
+        [X],
+    ),
     "a second fold reordered the annotations": (
         model(
             """(float[1] x) => (float[1] y, float[1,1] z) { a = Abs(x) y = lab.F(a) b = lab.F(a)
@@ -74,6 +79,8 @@ def case_of(proto, feeds):
 def test_found(proto, feeds):
     case, visits = case_of(proto, feeds), iter(range(1000))
     driver.fold(case.graph, Options(), Controls(progress=lambda: next(visits)))
+    for edits in range(5):
+        case.assert_correct(driver.fold(case.graph, Options(), Controls(stop_after=edits)).graph)
     for check in properties.AGAINST_ONNXRUNTIME + properties.OTHERS[:-1]:
         check(case)
 
