@@ -12,6 +12,7 @@ import numpy as np
 from folder_kernels.dtypes import Array, DType
 
 _POOLED_BYTES = 1 << 18
+_MOST_POOLED_BYTES = 1 << 26
 _CACHE_LINE = 64
 _idle: ContextVar[deque[Array] | None] = ContextVar("idle buffers", default=None)
 
@@ -33,7 +34,7 @@ def empty(shape: Sequence[int], dtype: DType) -> Array:
     buffer = _take(idle, size + _CACHE_LINE)
     # Every view of the result has `lease` as its base, so it dies with the last of them.
     lease = np.frombuffer(buffer.data, np.uint8, size, -buffer.ctypes.data % _CACHE_LINE)
-    if idle is not None:
+    if idle is not None and size <= _MOST_POOLED_BYTES:
         weakref.finalize(lease, idle.append, buffer)
     return lease.view(dtype).reshape(shape)
 

@@ -26,7 +26,8 @@ class Editor(Constructor):
         is_stand_in = any(each and each.op_type == node.op_type for each in stand_ins.values())
         if is_stand_in and not self._is_identity_of(node, pairs):
             return False  # It would become an Identity again, and so on without end.
-        cost = self._name_growth(node, pairs) - node.size
+        stays = len(pairs) < len(node.outputs)  # Then its idle outputs may need new names.
+        cost = self._name_growth(node, pairs) + (4 * len(pairs) if stays else -node.size)
         for old, recipe in stand_ins.items():
             cost += run.dialect.node_bytes(recipe) + name_bytes([old, pairs[old]]) if recipe else 0
         if not run.affords(cost) and not (is_stand_in and graph.fan_out(node) == 1):
@@ -91,6 +92,7 @@ class Editor(Constructor):
                 self._rename(new, old.name)
             if old.name == new.name and len(pairs) < len(node.outputs):
                 old.name = self.run.names.fresh(old.name)
+                self.grow(node, len(old.name) - len(new.name))
         if self.dependencies and len(pairs) == len(node.outputs):
             self.worklist.extend(self.dependencies.pass_on(node, pairs.values()))
         self.retire(node)

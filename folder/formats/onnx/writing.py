@@ -4,6 +4,7 @@ import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -24,6 +25,8 @@ from folder_kernels import reusing_buffers
 
 PROTOBUF_LIMIT = 2**31 - 1
 _ALIGNED_FROM = 1 << 16
+_OVERLAPPED_BYTES = 1 << 26
+"""A larger tensor is let go before the next is computed, to keep memory low."""
 
 Progress = Callable[[int, int], None]
 
@@ -172,13 +175,30 @@ class _Copier:
         self.done, self.total, self.progress = 0, total, progress
 
     def write(self, pieces: Iterable[wire.Piece], handle: BinaryIO) -> None:
-        for piece in pieces:
-            if isinstance(piece, bytes):
-                handle.write(piece)
-                continue
-            if isinstance(piece, Span):
-                files.copy_span(piece, handle)
-            else:
-                handle.write(messages.raw_bytes(piece.read()).data)
-            self.done += piece.nbytes
-            self.progress(self.done, self.total)
+        """A tensor is written by a second thread while the next one is computed."""
+        with ThreadPoolExecutor(1) as writer:
+            writing: list[Future[int]] = []
+            for piece in filter(None, pieces):
+                if isinstance(piece, bytes):
+                    if writing:
+                        writing.append(writer.submit(handle.write, piece))
+                    else:
+                        handle.write(piece)
+                    continue
+                data = None if isinstance(piece, Span) else messages.raw_bytes(piece.read()).data
+                _finish(writing)
+                if isinstance(piece, Span):
+                    files.copy_span(piece, handle)
+                elif data is not None:
+                    writing.append(writer.submit(handle.write, data))
+                del data
+                if piece.nbytes > _OVERLAPPED_BYTES:
+                    _finish(writing)
+                self.done += piece.nbytes
+                self.progress(self.done, self.total)
+            _finish(writing)
+
+
+def _finish(writing: list[Future[int]]) -> None:
+    while writing:
+        writing.pop().result()
