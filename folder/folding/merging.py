@@ -74,7 +74,7 @@ class Merger:
                     exported(first.outputs[0]) or self._waits(node)
                 ):
                     first, second = second, first  # An output must keep its name.
-                    first.rank, second.rank = second.rank, first.rank
+                    self.graph.move(first, before=second)
                 self._constants[key] = first
                 pairs = {second.outputs[0]: first.outputs[0]}
                 if self._waits(first) == self._waits(second):

@@ -134,6 +134,11 @@ class Graph:
         self._link(node)
         return node
 
+    def move(self, node: Node, before: Node) -> None:
+        """Rank earlier a node that needs nothing."""
+        self._placed += 1
+        node.rank = _before(before.rank, self._placed)
+
     def remove(self, node: Node) -> None:
         self._digraph.delete(node)
 

@@ -164,7 +164,7 @@ class _Encoder:
         return into
 
     def _inner_value(self, graph: Graph, into: GraphProto, name: str, value: Value) -> None:
-        if value.declared and lookup(value.node, graph.header) is None:
+        if value.declared and not (value.node.function or lookup(value.node, graph.header)):
             _port(into.value_info.add(), value.declared, name)  # Only this says what it is.
         else:
             self.inner_values.append((into, name, value))
