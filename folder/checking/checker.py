@@ -11,7 +11,15 @@ import numpy as np
 
 from folder.checking.draws import paired
 from folder.checking.judge import Judge
-from folder.checking.results import Comparison, Inconclusive, Mismatch, Shapes, Skipped, shapes_text
+from folder.checking.results import (
+    Comparison,
+    Inconclusive,
+    Mismatch,
+    NothingCompared,
+    Shapes,
+    Skipped,
+    shapes_text,
+)
 from folder.checking.runtimes import (
     Eager,
     Feeds,
@@ -250,7 +258,9 @@ class _Tally:
                 f"the first failed{where}: {first.reason}"
             )
         if not mismatches and not self.compared - self.unpaired:
-            raise Inconclusive(f"nothing was compared: {next(iter(blind), 'there are no outputs')}")
+            raise NothingCompared(
+                f"nothing was compared: {next(iter(blind), 'there are no outputs')}"
+            )
         excused = [
             f"output {name!r} is beyond the tolerance, but rounding moves the original as far"
             for name in self.judge.excused

@@ -19,6 +19,10 @@ class Inconclusive(FolderError):
     """Nothing could be compared, so the check neither passes nor fails."""
 
 
+class NothingCompared(Inconclusive):
+    """Both models ran and agreed in types and shapes, but gave no numbers to compare."""
+
+
 @dataclass(frozen=True)
 class Mismatch:
     kind: Kind

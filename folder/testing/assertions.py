@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto
 
 from folder import api
-from folder.checking import Inconclusive, check
+from folder.checking import check
+from folder.checking.results import NothingCompared
 from folder.checking.subjects import Model
 from folder.checking.tolerance import Tolerance, difference
 from folder.evaluation.eager import as_results
@@ -42,9 +43,9 @@ def assert_equivalent(original: Example | Model, changed: Model, **options: Any)
         } | options
     try:
         comparison = check(model, changed, **options)
-    except Inconclusive as error:
+    except NothingCompared:
         # Types, shapes and NaNs did agree. An example's outputs may well hold nothing else.
-        if isinstance(original, Example) and str(error).startswith("nothing was compared"):
+        if isinstance(original, Example):
             return
         raise
     if not comparison.ok:
