@@ -12,7 +12,8 @@ from folder.ir.facts import Elements
 from folder.ir.nodes import Node, Value
 from folder.ops.op import Op
 
-_COMPARED_DEFERRED_WORK = 128 * SMALL_BYTES
+_COMPARED_WORK = 1 << 24
+_COMPARED_SOURCE_BYTES = 4 * SMALL_BYTES
 _SAMPLE_BYTES = 256
 
 
@@ -125,11 +126,18 @@ def _fingerprints(constant: Constant, skip: int = 0) -> Iterator[Hashable]:
     steps: list[Callable[[], Hashable]]
     if constant.dtype.hasobject or constant.nbytes <= SMALL_BYTES:
         steps = [lambda: frozen(constant.read())]
-    elif isinstance(constant, Deferred) and constant.work > _COMPARED_DEFERRED_WORK:
+    elif isinstance(constant, Deferred) and not _is_worth_computing(constant):
         steps = [lambda: constant]
     else:
         steps = [lambda: None, lambda: _sample(constant), lambda: _digest(constant)]
     return (step() for step in steps[skip:])
+
+
+def _is_worth_computing(constant: Deferred) -> bool:
+    """Masks and tables often come out equal. What is made of large, unequal weights does not."""
+    sources = (x for step in constant.pending() for x in step.operands if x)
+    small = (x.nbytes <= _COMPARED_SOURCE_BYTES for x in sources if not isinstance(x, Deferred))
+    return constant.work <= _COMPARED_WORK and all(small)
 
 
 def _sample(constant: Constant) -> bytes:

@@ -1,7 +1,7 @@
 """The state of one fold, which all of a model's graphs share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,7 +70,7 @@ class Run:
         """For a value computed from a weight: that weight's name."""
         self._keep_ops = frozenset(options.keep_ops or ())
         self._keep = _keep_predicate(options.keep, nodes)
-        _check_op_types(self._keep_ops, nodes)
+        _check_op_types(self._keep_ops, map(self.dialect.op_type_in_file, nodes))
         self.keeps_anything = bool(self._keep or self._keep_ops or self.dialect.has_control_edges)
         self._taken = [value.name for node in nodes if _owns_name(node) for value in node.outputs]
         self._node_names = [node.name for node in nodes if node.is_op]
@@ -88,7 +88,7 @@ class Run:
         if self.keeps_anything:
             if self._keep and self._keep(node):
                 return _KEPT
-            if node.op_type in self._keep_ops and node.is_op:
+            if self._keep_ops and self.dialect.op_type_in_file(node) in self._keep_ops:
                 return _KEPT_OP
             if self.dialect.is_marked_kept(node):
                 return _MARKED
@@ -158,9 +158,9 @@ def _keep_predicate(keep: Any, nodes: list[Node]) -> Callable[[Node], bool] | No
     return lambda node: node.name in wanted or any(value.name in wanted for value in node.outputs)
 
 
-def _check_op_types(op_types: frozenset[str], nodes: list[Node]) -> None:
+def _check_op_types(op_types: frozenset[str], present: Iterable[str]) -> None:
     """An op type that this model lacks is fine, so that one list serves many. A typo is not."""
-    if op_types and (others := op_types - {node.op_type for node in nodes}):
+    if op_types and (others := op_types - set(present)):
         known = op_names()
         if missing := sorted(others - known):
             raise unknown_name("keep_ops", missing[0], "op type", sorted(known))
