@@ -53,10 +53,10 @@ def fold_options(
 ) -> dict[str, Any]:
     """The library's keyword arguments."""
     return {
-        "input_shapes": dict(map(_shape, input_shape or ())),
-        "dims": dict(map(_dim, dim or ())),
+        "input_shapes": _by_name("--input-shape", _shape, input_shape),
+        "dims": _by_name("--dim", _dim, dim),
         "trust_dim_names": trust_dim_names,
-        "input_values": dict(map(_value, input_value or ())),
+        "input_values": _by_name("--input-value", _value, input_value),
         "outputs": output or None,
         "max_growth": _growth(max_growth),
         "keep": keep,
@@ -82,6 +82,15 @@ def with_fold_options(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
     return wrapper
+
+
+def _by_name(flag: str, parse: Callable[[str], tuple[str, Any]], texts: Names) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in map(parse, dict.fromkeys(texts or ())):
+        if name in found:
+            raise FolderError(f"{flag} is given twice for {name!r}")
+        found[name] = value
+    return found
 
 
 def _shape(text: str) -> tuple[str, list[int | str]]:

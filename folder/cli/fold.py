@@ -66,6 +66,8 @@ def fold(
     """Fold a model, and write a smaller one that gives the same results."""
     from folder.formats import files, models
 
+    if data_file and external_data is False:
+        raise FolderError("--data-file and --no-external-data contradict each other")
     start = time.perf_counter()
     if not check and (feed or seed or runtime != "auto" or (rtol, atol) != (None, None)):
         raise FolderError("--feed, --rtol, --atol, --seed and --runtime need --check")

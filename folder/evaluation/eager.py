@@ -13,12 +13,12 @@ from folder.ir.errors import FolderError
 from folder.ir.facts import Type
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import CAPTURE, STRUCTURE, Node, Value
-from folder.ops.op import Op, Unsupported
+from folder.ops.op import Body, Op, Unsupported
 from folder.ops.registry import dialect_of, lookup
 from folder.ops.tf.domain import as_bytes
 from folder_kernels import NUMPY, Kernels
 
-_ENTER = Op(STRUCTURE, "Enter", lambda: [])
+_ENTER = Op(STRUCTURE, "Enter", lambda: [], pure=True)
 
 
 class NodeError(FolderError):
@@ -119,7 +119,9 @@ class Evaluator:
                 raise Unsupported("folder has no kernel for it")
             if self.guard:
                 self.guard(op, node, operands)
-            bodies = {name: partial(self._body, g, captured) for name, g in node.bodies.items()}
+            bodies: dict[str, Any] = {
+                name: Body(partial(self._body, g, captured), g) for name, g in node.bodies.items()
+            }
             if op.expansion:
                 facts = [None if x is None else fact_of(x) for x in operands]
                 bodies["expansion"] = partial(self._body, op.expansion(node, *facts), ())

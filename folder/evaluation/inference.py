@@ -18,7 +18,7 @@ from folder.ir.dims import Dim
 from folder.ir.facts import UNKNOWN, Fact, Type, with_symbols
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
-from folder.ops.op import Invalid, Op
+from folder.ops.op import Body, Invalid, Op
 from folder.ops.registry import dialect_of, lookup
 from folder_kernels import NUMPY
 
@@ -27,10 +27,12 @@ Facts = dict[Value, Fact]
 
 @dataclass
 class Symbols:
-    """The symbols for the dims that a model names."""
+    """What all inference on one model shares: chiefly the symbols for the dims that it names."""
 
     trusted: bool = True
     by_name: dict[str, Dim] = field(default_factory=dict)
+    calls_left: int = 5000
+    """Functions that call functions can spell exponentially many nodes, so few are entered."""
 
     def of_input(self, value: Value) -> Fact:
         declared = (value.declared and value.declared.type) or Type(kind="unknown")
@@ -87,6 +89,9 @@ class Inference:
             return nothing
         try:
             if node.function and not node.bodies:
+                self.symbols.calls_left -= 1
+                if self.symbols.calls_left < 0:
+                    return nothing
                 body = node.function.instantiate(node)
                 return [*(self.body(body, (), [x for x in inputs if x]) or ()), *nothing]
             if op is None:
@@ -118,7 +123,9 @@ class Inference:
 
     def body_inputs(self, op: Op, node: Node, inputs: Operands) -> Mapping[str, Sequence[Fact]]:
         operands, captured = inputs[: len(node.operands)], inputs[len(node.operands) :]
-        probes = {name: partial(self._probe, g, captured) for name, g in node.bodies.items()}
+        probes = {
+            name: Body(partial(self._probe, g, captured), g) for name, g in node.bodies.items()
+        }
         return op.body_inputs(*operands, **node.attrs, **probes) if op.body_inputs else {}
 
     def _probe(self, body: Graph, captured: Operands, given: Sequence[Fact]) -> list[Fact] | None:

@@ -10,20 +10,23 @@ from folder.evaluation.eager import as_results
 from folder.ir import dims
 from folder.ir.constants import DType
 from folder.ir.dims import Dim
-from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Fact, of_elements
+from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Fact, Shape, of_elements
 from folder.ops.op import Op
 from folder_kernels import NUMPY
 
 Operands = Sequence[Fact | None]
 
-TYPICAL_DIM = 1 << 15
-"""Arithmetic on dims is followed where it does not overflow with every dim at this size."""
+MAX_RANK = 64
+LARGE_DIM, TYPICAL_DIM = 1 << 22, 1 << 15
+"""Arithmetic on dims is followed if it would not overflow with a lone dim at the first size, and
+each factor of a product of dims at the second."""
 
 
 def apply_rule(op: Op, operands: Operands, attrs: Mapping[str, Any], count: int) -> list[Fact]:
     """The facts of `count` outputs, with None for unknown dims."""
     inferred = op.infer(*operands, **attrs)
     results = [inferred] if isinstance(inferred, Fact) else list(inferred)
+    results = [fact if _is_modest(fact.shape) else Fact(fact.dtype) for fact in results]
     if op.trace and results and results[0].content is None and _is_small_integer(results[0]):
         results = _traced(op, operands, attrs, results)
     return results if len(results) == count else (results + [UNKNOWN] * count)[:count]
@@ -31,6 +34,13 @@ def apply_rule(op: Op, operands: Operands, attrs: Mapping[str, Any], count: int)
 
 def is_pure(op: Op, operands: Operands, attrs: Mapping[str, Any]) -> bool:
     return op.pure if isinstance(op.pure, bool) else op.pure(*operands, **attrs)
+
+
+def _is_modest(shape: Shape | None) -> bool:
+    """A few nodes can square a size or double a rank, again and again."""
+    if not shape:
+        return True
+    return len(shape) <= MAX_RANK and not any(type(d) is int and d >= 1 << 63 for d in shape)
 
 
 def _is_small_integer(fact: Fact) -> bool:
@@ -92,7 +102,8 @@ def _limits(dtype: DType) -> tuple[int, int]:
 def _magnitude(x: Dim) -> int:
     total = 0
     for monomial, coefficient in dims.terms(x).items():
+        typical = LARGE_DIM if len(monomial) == 1 else TYPICAL_DIM
         for atom in monomial:
-            coefficient *= max(map(_magnitude, atom.operands), default=TYPICAL_DIM)
+            coefficient *= max(map(_magnitude, atom.operands), default=typical)
         total += abs(coefficient)
     return total

@@ -10,7 +10,7 @@ from folder.folding.computing import WorkLimit
 from folder.folding.report import Stay
 from folder.ir.constants import Constant
 from folder.ir.facts import UNKNOWN, Fact, of_constant
-from folder.ops.op import Answer, Decline, Op
+from folder.ops.op import Answer, Decline, Invalid, Op
 
 _REMEMBERED = 4096
 
@@ -21,6 +21,7 @@ class Analysis(NamedTuple):
     answers: Sequence[Answer] = ()
     pure: bool = False
     problem: Stay | None = None
+    invalid: bool = False
 
 
 def frozen(value: Any) -> Hashable:
@@ -72,7 +73,7 @@ def analyse(op: Op, operands: Operands, attrs: Mapping[str, Any], count: int) ->
         pure = is_pure(op, operands, attrs)
         answer = op.fold(facts[0], *operands, **attrs) if op.fold and pure and facts else None
     except Exception as error:  # A malformed node may sit in a branch that never runs.
-        return Analysis([UNKNOWN] * count, problem=failure(error))
+        return Analysis([UNKNOWN] * count, (), False, failure(error), isinstance(error, Invalid))
     if answer is None:
         return Analysis(facts, (), pure)
     answers = answer if isinstance(answer, list) else [answer]

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from folder.evaluation.inference import Inference
 from folder.evaluation.rules import Operands
-from folder.folding.editing import Editor, has_no_effects
+from folder.folding.editing import Editor, has_no_effects, mentions
 from folder.folding.refutation import only_viable_branch
 from folder.folding.report import Stay
 from folder.folding.run import Event
@@ -45,15 +45,29 @@ class Bodies:
                     outer = node.inputs[slot]
                     if outer and sharers[capture.attrs["slot"]] == 1 and outer not in node.operands:
                         credits[capture] = self._weight_bytes(outer)
-                self.fold_graph(body, credits)
+                if self._may_fold(op, body, inputs[len(node.operands) :], given[name]):
+                    self.fold_graph(body, credits)
             self._tidy_captures(node)
-            results = {name: [v.fact for v in body.outputs] for name, body in node.bodies.items()}
+            results = {name: self._results(body) for name, body in node.bodies.items()}
             self._done[node] = (list(node.inputs), facts_of(node)), results
         return dict(self._done[node][1])
 
+    def _may_fold(self, op: Op, body: Graph, captured: Operands, given: Sequence[Fact]) -> bool:
+        """Folding a body that cannot succeed could make a runtime see that when it loads the model.
+
+        Such a branch is ruled out afterwards, but a loop's body has to stay as it is.
+        """
+        if isinstance(op.role, roles.Choice):
+            return True
+        return Inference(self.run.symbols, strict=True).body(body, captured, given) is not None
+
+    def _results(self, body: Graph) -> list[Fact] | None:
+        fails = self.run.invalid and not self.run.invalid.isdisjoint(body.nodes())
+        return None if fails else [value.fact for value in body.outputs]
+
     def rule_out_branches(self) -> bool:
         """Inline the branches that every accepted run takes. Returns whether there were any."""
-        edits, why = self.run.edits, "its other branch would make a later node fail"
+        edits, why = self.run.edits, "its other branch would make a node fail"
         for node, (_, branches) in list(self._done.items()):
             op = lookup(node, self.graph.header) if node in self.graph and node.bodies else None
             if not op or not isinstance(op.role, roles.Choice) or self.editor.is_kept(node):
@@ -92,11 +106,11 @@ class Bodies:
             not run.may_edit
             or any(value.name for value in node.outputs[len(body.outputs) :])
             or body.pinned
-            or not all(run.dialect.identity(old) for old, _ in outputs if editor.is_exported(old))
+            or not all(self._can_be_named(old) for old, _ in outputs if editor.is_exported(old))
         ):
             return False
         values: dict[Any, Any] = {None: None, **dict(zip(body.inputs, filter(None, node.operands)))}
-        moved, outer = [], node.captures
+        moved, outer, longer = [], node.captures, _longer_names(node, body)
         for inner in body.nodes():
             if not inner.is_op and inner.op_type == CAPTURE:
                 values[inner.outputs[0]] = outer[inner.attrs["slot"]]
@@ -105,10 +119,19 @@ class Bodies:
                 moved.append(graph.add(inner, before=node))
                 self._make_names_unique(inner)
         run.growth += sum(map(editor.worth, moved))  # They are refunded with `node`.
+        if moved:
+            editor.grow(moved[-1], longer)
         editor.worklist.extend(moved)
         run.record(node, "inlined", why, None)
         editor.hand_over(node, {old: values.get(new, new) for old, new in outputs})
         return True
+
+    def _can_be_named(self, output: Value) -> bool:
+        """Whether the opset has an Identity for this output of the graph, should it need one."""
+        declared = output.declared and output.declared.type
+        if declared and output.fact.kind == "unknown":
+            output.fact = Fact(kind=declared.kind)
+        return self.run.dialect.identity(output) is not None
 
     def _make_names_unique(self, node: Node) -> None:
         for value in node.outputs:
@@ -136,6 +159,8 @@ class Bodies:
             if stay is None and self.inline(node, body, "its body folds further"):
                 confirm()
                 return None
+        if all(inner in run.pure for inner in body.nodes() if inner.is_op):
+            run.pure.add(node)
         if all(has_no_effects(n, body, run) for n in body.nodes() if n.is_op):
             self.editor.harmless.add(node)
         facts = [value.fact.without_content() for value in body.outputs] + [UNKNOWN] * len(
@@ -159,7 +184,8 @@ class Bodies:
                 for value in inner.outputs:
                     value.name = value.name and self.run.names.fresh(value.name)
                 inner.size += 8 * len([*inner.inputs, *inner.outputs])
-        body.ports = [port._replace(name=v.name) for port, v in zip(body.ports, body.outputs)]
+        for each in [body, *(nested for inner in nodes for nested in inner.bodies.values())]:
+            each.ports = [port._replace(name=v.name) for port, v in zip(each.ports, each.outputs)]
         return body
 
     def _obstacle(self, node: Node, body: Graph, events: Sequence[Event]) -> Stay | None:
@@ -170,8 +196,14 @@ class Bodies:
         for inner in nodes:
             if inner.is_op and not self.run.dialect.adopts(inner):
                 return Stay("policy", f"its function needs another opset for {inner.op_type}")
-        cost = sum(inner.size for inner in nodes) - node.size
+        cost = sum(inner.size for inner in nodes) - node.size + _longer_names(node, body)
         for outer, formal in zip(filter(None, node.operands), body.inputs):
             if not body.fan_out(formal.node) and node.inputs.count(outer) == 1:
                 cost -= self._weight_bytes(outer)
         return None if self.run.affords(cost) else self.run.over_budget(cost)
+
+
+def _longer_names(call: Node, body: Graph) -> int:
+    """The bytes that it adds to spell a call's operands in the place of its body's inputs."""
+    pairs = zip(filter(None, call.operands), body.inputs)
+    return sum(max(len(a.name) - len(b.name), 0) * mentions(body, b) for a, b in pairs)

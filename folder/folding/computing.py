@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from folder.evaluation.eager import Evaluator, as_results, attributes
-from folder.evaluation.rules import Operands, apply_rule
+from folder.evaluation.rules import Operands, apply_rule, is_pure
 from folder.evaluation.values import concrete, fact_of
 from folder.ir.constants import (
     PACKED_BITS,
@@ -38,6 +38,10 @@ FREE_WORK = 4 * SMALL_BYTES
 """A call this small costs no more than reading its node did, so it is never refused."""
 STEP_WORK = 40_000
 """Running one node of a body."""
+_OBJECT_WORK = 2000
+"""Handling one operand, or one item of a sequence, in Python."""
+_STRING_BYTES = 512
+"""What a string counts as: in memory, and in the time that Python takes over it."""
 BASE_TENSOR_BYTES = 1 << 28
 MOST_DEFERRED_STEPS = 16
 """A longer chain is computed and put on disk, so that no step is repeated without bound."""
@@ -93,6 +97,9 @@ class Computer:
             if self._can_defer(op, operands, attrs, results):
                 self.charge(work)
                 return self._deferred(op, operands, attrs, results, work)
+        elements = max((x.size for x in _constants(inputs)), default=0)
+        if op.trace is not op.compute and 8 * elements > self.largest_tensor:
+            raise WorkLimit("an operand, widened to 64 bits, is past the limit for one tensor")
         work += sum(x.work for x in set(_constants(inputs)) if isinstance(x, Deferred))
         if work > FREE_WORK:
             self.charge(work)
@@ -190,8 +197,11 @@ class Computer:
         if not node.bodies:
             operands = [None if value is None else fact_of(value) for value in values]
             attrs = attributes(op, node)
+            if not is_pure(op, operands, attrs):
+                raise Unsupported("it is random or has effects")
             results = apply_rule(op, operands, attrs, len(node.outputs))
             work = self._estimate(op, operands, attrs, results)[1]
+        work += _OBJECT_WORK * len(values)
         self.charge(STEP_WORK + 4 * work, floor)  # Dearer, since a loop may keep all it makes.
 
     def _stored(self, array: Array) -> Constant:
@@ -226,10 +236,10 @@ def _is_numeric(dtype: DType | None) -> bool:
 
 def _bytes(fact: Fact) -> int:
     if isinstance(fact.content, Items):
-        return sum(64 + _bytes(item) for item in fact.content.facts)
+        return sum(_OBJECT_WORK + _bytes(item) for item in fact.content.facts)
     if fact.shape is None or fact.dtype is None:
         return 0
-    size = fact.dtype.itemsize
+    size = _STRING_BYTES if fact.dtype.hasobject else fact.dtype.itemsize
     for dim in fact.shape:
         size *= dim if isinstance(dim, int) else 1
     return size

@@ -27,6 +27,7 @@ def select_outputs(graph: Graph, names: Sequence[str], dialect: Dialect) -> None
             raise unknown_name("outputs", name, "value", values)
     graph.set_outputs(chosen, [ports.get(value.name, Port(value.name)) for value in chosen])
     needed, stack = {graph.sink}, [graph.sink, *(value.node for value in graph.inputs)]
+    stack += [node for node in nodes if node.is_constant and node.outputs[0].name in graph.pinned]
     while stack:
         needed.add(node := stack.pop())
         stack += [source for source in graph.predecessors(node) if source not in needed]
@@ -38,7 +39,9 @@ def select_outputs(graph: Graph, names: Sequence[str], dialect: Dialect) -> None
 def refine_outputs(graph: Graph, pinned: Mapping[str, int], *, all_of_them: bool) -> None:
     """Give new outputs a type, and with `all_of_them` write known sizes into the others."""
     for at, (port, value) in enumerate(zip(graph.ports, graph.outputs)):
-        if port.type is None or (all_of_them and port.type.kind == "tensor"):
+        if port.type is None and value.declared and value.fact.dtype is None:
+            graph.ports[at] = value.declared._replace(name=port.name)
+        elif port.type is None or (all_of_them and port.type.kind == "tensor"):
             graph.ports[at] = port._replace(type=_refined(port.type, value.fact, pinned))
 
 

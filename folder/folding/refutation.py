@@ -58,14 +58,17 @@ def _with(fact: Fact, old: Dim, new: Dim) -> Fact:
 
 
 def only_viable_branch(
-    graph: Graph, symbols: Symbols, node: Node, branches: Mapping[str, Sequence[Fact]]
+    graph: Graph, symbols: Symbols, node: Node, branches: Mapping[str, Sequence[Fact] | None]
 ) -> str | None:
-    """The one branch whose results do not make a later node invalid, if the others do."""
-    if len({tuple(fact.rank for fact in facts) for facts in branches.values()}) < 2:
+    """The one branch that neither fails nor makes a later node invalid, if the others do."""
+    possible = {name: facts for name, facts in branches.items() if facts is not None}
+    if len(possible) == 1:
+        return next(iter(possible))
+    if len({tuple(fact.rank for fact in facts) for facts in possible.values()}) < 2:
         return None
     viable = [
         name
-        for name, facts in branches.items()
+        for name, facts in possible.items()
         if not _is_refuted(
             graph, symbols, _descendants(graph, node), dict(zip(node.outputs, facts))
         )

@@ -65,6 +65,10 @@ class Run:
         self._instance_nodes = 0
         self.events: list[Event] = []
         self.stays: dict[Node, Stay] = {}
+        self.pure: set[Node] = set()
+        """Nodes that a visit has shown to depend on their operands alone."""
+        self.invalid: set[Node] = set()
+        """Nodes that fail whenever they run."""
         self.assumptions: dict[str, None] = {}
         self.origins: dict[Value, str] = {}
         """For a value computed from a weight: that weight's name."""

@@ -94,16 +94,18 @@ class Visitor:
         self._learn(node, facts)
 
     def _visit_op(self, node: Node, op: Op, kept: Stay | None) -> None:
-        run, editor = self.run, self.editor
+        run = self.run
         attrs_key = frozen(node.attrs) if node.attrs else None
         found = self._analyse(node, op, attrs_key, kept)
         if found is None:
             return
+        if found.invalid:
+            run.invalid.add(node)
         if stay := kept or found.problem or (None if found.pure else _IMPURE):
             self._learn(node, [fact.without_content() for fact in found.facts])
             run.stays[node] = stay
             return
-        editor.harmless.add(node)
+        run.pure.add(node)
         if self._bypass(node, found):
             return
         if not node.bodies and self.merger.merge_call(node, op, attrs_key):
@@ -150,10 +152,11 @@ class Visitor:
             return Analysis([UNKNOWN] * count, problem=failure(error))
         found = analyse(op, self._facts(node)[:arity], {**attrs, **results}, count)
         inner = (each for body in node.bodies.values() for each in body.nodes())
-        stays = (self.run.stays.get(each) for each in inner)
-        blocking = next(
-            (s for s in stays if s and s.reason in ("impure", "no rule", "policy")), None
-        )
+        doubtful = (each for each in inner if each.is_op and each not in self.run.pure)
+        blocking = next((self.run.stays.get(each, _IMPURE) for each in doubtful), None)
+        for body in node.bodies.values() if self.run.keeps_anything else ():
+            weights = (self.run.kept(each, None, body) for each in body.nodes() if each.is_constant)
+            blocking = blocking or next(filter(None, weights), None)
         return found._replace(answers=(), problem=found.problem or blocking)
 
     def _bypass(self, node: Node, found: Analysis) -> bool:

@@ -31,6 +31,8 @@ class Header:
     stored_bytes: int | None = None
     weight_files: frozenset[str] = frozenset()
     """The real paths of the files that the model's external data is in."""
+    called_functions: frozenset[Any] = frozenset()
+    """The model's own functions that the source called. These go once no call is left."""
     folded: bool = False
     """Whether the facts of inner values are fresh, and may be written as annotations."""
     size_limit: int | None = None

@@ -49,6 +49,20 @@ class Decline(NamedTuple):
     reason: str
 
 
+class Body(NamedTuple):
+    """A body as its op sees it: a function on arrays, or on facts."""
+
+    function: Callable[..., Any]
+    graph: Graph
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+    def declared_rank(self, position: int) -> int | None:
+        port = self.graph.inputs[position].declared
+        return len(port.type.shape) if port and port.type and port.type.shape is not None else None
+
+
 Answer: TypeAlias = Same | Inline | Decline | Constant | None
 
 

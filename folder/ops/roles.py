@@ -33,6 +33,13 @@ class Expand:
 
 
 @dataclass(frozen=True)
+class Fill:
+    """Every element is one scalar that the attributes give."""
+
+    value: Callable[..., Array]
+
+
+@dataclass(frozen=True)
 class ShapeOf:
     """The output depends on the operand's shape alone."""
 
@@ -77,6 +84,8 @@ class Affine:
     terms: Callable[..., Terms | None]
     adds: bool = False
     """It is `a + b`, so that its constant operand can serve as a bias."""
+    weights: Callable[..., "Weights | None"] | None = None
+    """For an op with a scale and a bias of its own for each channel, which can absorb others."""
     bias_axis: Callable[..., int | None] | None = None
     """For an adder that takes a vector and does not broadcast it: its axis, from the end."""
 

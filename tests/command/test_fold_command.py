@@ -115,6 +115,9 @@ def test_a_bad_model_gets_one_line(command, prepare, message):
         (["out.onnx", "--input-value", "x=oops"], "--input-value"),
         (["out.onnx", "--data-file", "../w"], "not within"),
         (["out.onnx", "--kep", "x"], "No such option"),
+        (["out.onnx", "--data-file", "sub/w"], "there is no folder sub"),
+        (["out.onnx", "--data-file", "w", "--no-external-data"], "contradict"),
+        (["out.onnx", "--dim", "batch=1", "--dim", "batch=2"], "given twice"),
         ([], "Missing argument"),
     ],
 )

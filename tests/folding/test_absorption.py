@@ -66,3 +66,26 @@ def test_absorption_can_be_turned_off():
     text = "(float[N,4] x) => (float[N,4] y) { h = MatMul(x, w)  y = Mul(h, k) }"
     _, report = folded(model(text, w=noise(4, 4), k=noise(4)), (1, 4), absorb=False)
     assert stay(report, "Mul").flag == "--absorb"
+
+
+@pytest.mark.parametrize(
+    ("pad", "pads", "goes"),
+    [
+        ("Pad(x, p)", [0, 0, 0, 1, 0, 0, 2, 3], True),
+        ("Pad(x, p, one)", [0, 0, 1, 1, 0, 0, 1, 1], False),
+        ('Pad<mode="edge">(x, p)', [0, 0, 1, 1, 0, 0, 1, 1], False),
+        ("Pad(x, p)", [0, 0, -1, 1, 0, 0, 1, 1], False),
+        ("Pad(x, p)", [1, 0, 1, 1, 0, 0, 1, 1], False),
+    ],
+)
+def test_a_convolution_takes_over_a_pad_of_zeros(pad, pads, goes):
+    text = f"""(float[N,4,5,5] x) => (float[?,6,?,?] y) <float one = {{1}}> {{
+        h = {pad}  y = Conv<pads=[1,0,0,1], strides=[2,1]>(h, w) }}"""
+    result, _ = folded(model(text, w=noise(6, 4, 3, 3), p=np.array(pads)), (2, 4, 5, 5))
+    assert ("Pad" not in ops(result)) == goes
+
+
+def test_a_normalisation_absorbs_what_follows_it():
+    text = """(float[N,6,2] x) => (float[N,6,2] y) {
+        n = BatchNormalization(x, g, beta, mean, var)  m = Mul(n, k)  y = Sub(m, k) }"""
+    assert ops(folded(model(text, k=noise(6, 1), **NORM), (3, 6, 2))[0]).total() == 1

@@ -110,3 +110,26 @@ def test_a_node_is_visited_only_a_few_times(shape):
     visits, graph = [], b.build([y])
     driver.fold(graph, Options(), Controls(progress=lambda: visits.append(1)))
     assert len(visits) < 3 * len(graph.digraph)
+
+
+@pytest.mark.parametrize("place", ["operands", "body", "function"])
+def test_each_mention_of_a_long_name_counts(place):
+    long, sums = "n" * 120, " ".join(f"s{i + 1} = Add(s{i}, a)" for i in range(400))
+    branch = f"() => (float[1] s400) {{ s0 = Neg(a) {sums} }}"
+    nodes = {
+        "operands": f"a = Identity({long})  y = Concat<axis=0>({', '.join('a' * 400)}) }}",
+        "body": f"""a = Identity({long})  y = If(c) <then_branch = t {branch},
+            else_branch = e () => (float[1] o) {{ o = Abs(a) }}> }}""",
+        "function": f"""y = lab.F({long}) }} <domain: "lab", opset_import: ["": 18]>
+            F (a) => (s400) {{ s0 = Identity(a) {sums} }}""",
+    }
+    text = f"(float[1] {long}, bool c) => (float[?] y) {{ {nodes[place]}"
+    original = model(text, domains=["lab"])
+    assert folded(original)[0].ByteSize() <= original.ByteSize() + 16_384
+
+
+@pytest.mark.parametrize("step", ["Identity", "Flatten"])
+def test_exploding_ranks_and_sizes_are_not_followed(step):
+    steps = " ".join(f"g{i} = Gather(v{i}, v{i})  v{i + 1} = {step}(g{i})" for i in range(40))
+    result = folder.simplify(model(f"(int64[2,2] v0) => (int64[] v40) {{ {steps} }}"))
+    assert ops(result)["Gather"] == 40

@@ -141,3 +141,48 @@ def test_an_unknown_op_keeps_its_body_and_what_that_reads():
     [node] = result.graph.node
     assert node.attribute[0].g.node[0].input == ["x", "r"]
     assert onnx.numpy_helper.to_array(result.graph.initializer[0]) == 2
+
+
+def test_a_draw_within_a_function_that_stays_keeps_its_loop():
+    text = LOOP.replace("START", "w").replace("STEP", "lab.Noisy(w)")
+    function = """<domain: "lab", opset_import: ["": 18]> Noisy (v) => (out) {
+        k = Identity(v)  r = RandomUniformLike(k)  s = Sin(r)  t = Cos(s)  out = Add(t, r) }"""
+    result = folder.simplify(model(text + function, domains=["lab"]), max_growth=0)
+    assert ops(result)["Loop"] == 1
+
+
+def test_a_branch_that_cannot_succeed_does_not_break_loading():
+    original = model("""(float[3] x, bool flag) => (float[?] y) { y = If(flag) <
+        then_branch = t () => (float[?] o) { s = Shape(x)  k = Neg(s)  o = ConstantOfShape(k) },
+        else_branch = e () => (float[?] p) { p = Neg(x) }> }""")
+    assert ops(folded(original, flags(3)[1])[0]) == {"Neg": 1}
+
+
+@pytest.mark.parametrize("counter", ["int64", "int64[1]"])
+def test_the_counter_has_the_rank_that_the_body_declares(counter):
+    original = model(f"""() => (int64[?] y) <int64 n = {{2}}, bool go = {{1}}> {{
+        y = Loop(n, go) <body = b ({counter} i, bool c) => (bool d, int64 rank) {{
+        d = Identity(c)  s = Shape(i)  rank = Size(s) }}> }}""")
+    assert not ops(folded(original, {})[0])
+
+
+def test_a_kept_weight_keeps_its_loop():
+    text = LOOP.replace("START", "w").replace(
+        "e = STEP", "k = Constant<value_float=3.0>() e = Mul(a, k)"
+    )
+    assert ops(folded(model(text), (1,), keep=["k"])[0])["Loop"] == 1
+
+
+def test_a_function_that_nothing_called_stays():
+    assert len(folded(with_function("y = Neg(x)"))[0].functions) == 1
+
+
+def test_an_inlined_function_may_hold_a_live_branch():
+    original = model(
+        """(float[N] x, bool flag) => (float[N] y) { y = lab.F(x, flag) }
+        <domain: "lab", opset_import: ["": 18]> F (v, c) => (out) { i = Identity(v)  out = If(c) <
+        then_branch = t () => (float[N] a) { a = Neg(i) },
+        else_branch = e () => (float[N] b) { b = Abs(i) }> }""",
+        domains=["lab"],
+    )
+    assert ops(folded(original, *flags(2))[0]) == {"If": 1, "Neg": 1, "Abs": 1}

@@ -140,3 +140,26 @@ def test_large_weights_merge_only_if_all_bytes_are_equal(changed):
     text = "(float[10000] x) => (float[10000] y) { h = Mul(x, a)  y = Add(h, b) }"
     result, _ = folded(model(text, a=noise(10_000), b=other), (10_000,))
     assert len(result.graph.initializer) == (1 if changed is None else 2)
+
+
+def test_a_filled_tensor_is_left_to_broadcasting():
+    original = case("s = Shape(x)  c = ConstantOfShape<value=float[1] {0.5}>(s)  y = Min(x, c)")
+    assert ops(folded(original, *SIZES)[0]) == {"Min": 1}
+
+
+@pytest.mark.parametrize("state", [0, 1])
+def test_only_an_initial_state_of_zeros_is_omitted(state):
+    original = case(
+        f"""{DIMS}  to = Concat<axis=0>(i1, t, i2)
+        h = ConstantOfShape<value=float[1] {{{state}}}>(to)
+        "", y = GRU<hidden_size=2>(x, w, r, "", "", h)""",
+        w=noise(1, 6, 4),
+        r=noise(1, 6, 2),
+    )
+    assert (ops(folded(original, *SIZES[:2])[0]) == {"GRU": 1}) == (state == 0)
+
+
+def test_int32_arithmetic_that_soon_wraps_is_not_followed():
+    original = model("""(float[N] x) => (bool[1] y) <int32 k = {60000}, int32 zero = {0}> {
+        s = Shape(x)  n = Cast<to=6>(s)  m = Mul(n, k)  y = Less(m, zero) }""")
+    folded(original, (3,), (40_000,))

@@ -206,3 +206,10 @@ def test_unknown_fields_and_notes_survive():
 def test_nodes_out_of_order_are_sorted():
     proto = model("(float x) => (float y) { y = Neg(h)  h = Abs(x) }")
     assert [node.op_type for node in folder.simplify(proto).graph.node] == ["Abs", "Neg"]
+
+
+def test_a_sparse_weight_may_be_an_input_too():
+    proto = model("(float[4] w) => (float[4] y) { y = lab.Use(w) }", domains=["lab"])
+    values, places = (numpy_helper.from_array(x, "w") for x in (noise(1), np.array([2])))
+    proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
+    assert folder.simplify(proto).graph == proto.graph

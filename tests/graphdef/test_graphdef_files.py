@@ -157,5 +157,5 @@ def test_conversion_is_refused(tmp_path):
 def test_without_tensorboard_the_error_says_what_to_install(tmp_path, monkeypatch):
     (path := tmp_path / "model.pbtxt").write_text(MODEL)
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.graph_pb2", None)
-    with pytest.raises(folder.FolderError, match=r"constant-folder\[tf\]"):
+    with pytest.raises(folder.FolderError, match="pip install tensorboard"):
         folder.load(path)

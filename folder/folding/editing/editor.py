@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from folder.folding.editing.constructor import Constructor, name_bytes
+from folder.folding.editing.pruner import mentions, spellings
 from folder.folding.report import Outcome, Stay
 from folder.ir.nodes import CONSTANT, NO_ATTRS, STRUCTURE, Node, Value
 
@@ -63,6 +64,7 @@ class Editor(Constructor):
         old = node.outputs[0]
         if self._can_take_name(value) and not self.is_exported(old):
             self._rename(value, old.name)
+            value.declared = old.declared
         self.hand_over(node, {old: value})
 
     def _nameless(self, node: Node, pairs: Mapping[Value, Value]) -> list[Value]:
@@ -80,9 +82,9 @@ class Editor(Constructor):
         graph = self.graph
         exported = [] if spare else graph.read_by(node, graph.sink)
         longer = {old: len(new.name) - len(old.name) for old, new in pairs.items()}
-        for reader, old in graph.uses(node):
+        for reader, old, count in spellings(graph, node) if any(longer.values()) else ():
             if reader is not spare and old not in exported:
-                self.grow(reader, longer.get(old, 0))
+                self.grow(reader, count * longer.get(old, 0))
         self.worklist.extend(graph.redirect(node, pairs, spare))
         if spare:
             return
@@ -98,13 +100,14 @@ class Editor(Constructor):
         self.retire(node)
 
     def _name_growth(self, node: Node, pairs: Mapping[Value, Value]) -> int:
-        readers, growth = self.graph.fan_out(node), 0
+        growth, longer = 0, {}
         for old, new in pairs.items():
-            longer = len(new.name) - len(old.name)
-            if self.is_exported(old):
-                growth += max(-longer, 0) * (1 + self.graph.fan_out(new.node))
-            else:
-                growth += max(longer, 0) * (readers if len(pairs) == 1 else 1)
+            if len(new.name) > len(old.name):
+                longer[old] = len(new.name) - len(old.name)
+            elif len(new.name) < len(old.name) and self.is_exported(old):
+                growth += (len(old.name) - len(new.name)) * (1 + mentions(self.graph, new))
+        for reader, old, count in spellings(self.graph, node) if longer else ():
+            growth += 0 if reader is self.graph.sink else count * longer.get(old, 0)
         return growth
 
     def _can_take_name(self, value: Value) -> bool:
@@ -117,8 +120,10 @@ class Editor(Constructor):
         )
 
     def _rename(self, value: Value, name: str) -> None:
-        for user in [value.node, *(r for r, read in self.graph.uses(value.node) if read is value)]:
-            self.grow(user, len(name) - len(value.name))
+        longer = len(name) - len(value.name)
+        self.grow(value.node, longer)
+        for reader, read, count in spellings(self.graph, value.node):
+            self.grow(reader, count * longer * (read is value))
         value.name = name
 
     def _is_identity_of(self, node: Node, pairs: Mapping[Value, Value]) -> bool:

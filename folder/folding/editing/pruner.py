@@ -1,6 +1,6 @@
 """What may go from a graph, what that frees, and removing it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from folder.folding.dependencies import Dependencies
 from folder.folding.run import Run
@@ -22,7 +22,7 @@ class Pruner:
         is_ordered = run.dialect.has_control_edges
         self.dependencies = Dependencies(graph, self.is_kept) if is_ordered else None
         self.harmless: set[Node] = set()
-        """Nodes that a visit has shown to have no effect beyond their outputs."""
+        """Calls of functions that have no effect beyond their outputs."""
 
     def is_kept(self, node: Node) -> bool:
         if not (self.run.keeps_anything or self.graph.pinned):
@@ -31,7 +31,7 @@ class Pruner:
 
     def is_removable(self, node: Node) -> bool:
         """Whether `node` can go once nothing reads it."""
-        if node in self.harmless or node.is_constant:
+        if node in self.run.pure or node.is_constant or node in self.harmless:
             return not self.is_kept(node)
         if not node.is_op:
             return node.op_type == CAPTURE
@@ -74,7 +74,7 @@ class Pruner:
         cost = self.run.dialect.constant_bytes(value.name, value.fact.content)
         if origin := self.run.origins.get(value):
             longer = max(len(origin) + len(FOLDED_SUFFIX) + 4 - len(value.name), 0)
-            cost += longer * (2 + self.graph.fan_out(value.node))
+            cost += longer * (2 + mentions(self.graph, value)) if longer else 0
         return cost
 
     def release(self, sources: Iterable[Node], cause: Node | None = None) -> None:
@@ -113,6 +113,25 @@ class Pruner:
         if node is not self.graph.sink:
             node.size += size
             self.run.growth += size
+
+
+def mentions(graph: Graph, value: Value) -> int:
+    """How often a file spells the name of `value` as an operand, within bodies too."""
+    return sum(count for _, read, count in spellings(graph, value.node) if read is value)
+
+
+def spellings(graph: Graph, node: Node) -> Iterator[tuple[Node, Value, int]]:
+    """Each reader of `node`, an output that it reads, and how often it spells that one's name."""
+    for reader, value in graph.uses(node):
+        count = 1
+        if reader.captured and value in (captures := reader.captures):
+            count += sum(
+                mentions(body, capture.outputs[0])
+                for body in reader.bodies.values()
+                for capture in body.capture_nodes()
+                if captures[capture.attrs["slot"]] is value
+            ) - (value not in reader.operands)
+        yield reader, value, count
 
 
 def has_no_effects(node: Node, graph: Graph, run: Run) -> bool:

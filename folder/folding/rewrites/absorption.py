@@ -111,17 +111,17 @@ def _layer(site: Site, x: Value, *, through_adder: bool = True) -> _Layer | None
         return None
     if x.fact.content is not None or not site.is_free(node):
         return None
-    if isinstance(role, roles.Linear):
+    if role.weights is not None:
         weights: roles.Weights | None = site.ask(role.weights, node)
         if weights is None:
             return None
         bias = next(iter(node.inputs[weights.bias :]), None) if weights.bias is not None else None
         return _Layer(node, weights, None, bias)
-    for data, bias in (
-        (node.inputs, node.inputs[::-1])
-        if role.adds and through_adder and len(node.inputs) == 2
-        else ()
+    if not (
+        isinstance(role, roles.Affine) and role.adds and through_adder and len(node.inputs) == 2
     ):
+        return None
+    for data, bias in (node.inputs, node.inputs[::-1]):
         inner = data and bias and bias.fact.known and _layer(site, data, through_adder=False)
         if inner and inner.weights.bias is None and data and data.fact.shape == x.fact.shape:
             fits = not role.bias_axis or site.ask(role.bias_axis, node) == inner.weights.axis

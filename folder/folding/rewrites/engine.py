@@ -46,7 +46,7 @@ class Site:
     def op(self, node: Node) -> Op | None:
         """The op of a node that rules may look through or change."""
         op = lookup(node, self.graph.header) if node.is_op else None
-        if op is None or node not in self.editor.harmless or self.run.kept(node, op, self.graph):
+        if op is None or node not in self.run.pure or self.run.kept(node, op, self.graph):
             return None
         return op
 
@@ -134,7 +134,10 @@ class Rewriter:
         self._try(node, op, self._rules_for(op, late=False))
 
     def rewrite_late(self) -> bool:
-        """Returns whether anything changed."""
+        """All rules get this turn, since some look further than a node's neighbours.
+
+        Returns whether anything changed.
+        """
         self.site.indexes.clear()
         edits, graph = self.run.edits, self.editor.graph
         self._postponed = {n: op for n, op in self._postponed.items() if n in graph and n.is_op}
@@ -146,7 +149,7 @@ class Rewriter:
     def _rules_for(self, op: Op, *, late: bool) -> list[Rule]:
         if (op, late) not in self._rules:
             self._rules[op, late] = [
-                r for applies, when, r in _RULES if when == late and applies(op)
+                r for applies, when, r in _RULES if (late or not when) and applies(op)
             ]
         return self._rules[op, late]
 

@@ -7,10 +7,10 @@ import numpy as np
 from folder.folding.rewrites.engine import Change, Site, rule, with_role
 from folder.ir.constants import InMemory
 from folder.ir.dims import Dim
-from folder.ir.facts import PLAIN, Elements
+from folder.ir.facts import PLAIN, Elements, Shape
 from folder.ir.nodes import Node, Value
 from folder.ops import roles, shapes
-from folder.ops.dialect import Recipe
+from folder.ops.dialect import Ingredient, Recipe
 from folder.ops.op import Op
 
 _LOOKBACK = 4
@@ -118,14 +118,24 @@ def _is_computed(site: Site, target: Value) -> bool:
 @rule(lambda op: op.kernel is not None)
 def leave_broadcasting_to_the_op(site: Site, node: Node, _: Op) -> Change | None:
     """f(expand(x), y) = f(x, y), where y spreads x as far. The path to x gets shorter."""
-    for at, operand in enumerate(node.inputs):
+    for operand in node.inputs:
         if operand is None or not operand.node.is_op or not site.dialect.broadcasts(node):
             continue
-        source = operand.node
-        if isinstance(site.role(source), roles.Expand) and site.is_private(operand):
-            operands = [*node.inputs[:at], source.inputs[0], *node.inputs[at + 1 :]]
-            shape = shapes.broadcast(*(value and value.fact.shape for value in operands))
+        if site.is_private(operand) and (unspread := _unspread(site, operand.node)):
+            small, own = unspread
+            others = (value and value.fact.shape for value in node.inputs if value is not operand)
+            shape = shapes.broadcast(own, *others)
             if shape is not None and shape == node.outputs[0].fact.shape:
+                operands = [small if value is operand else value for value in node.inputs]
                 recipe = Recipe(node.op_type, operands, node.attrs)
                 return Change("it broadcasts its operand by itself", {node: recipe})
     return None
+
+
+def _unspread(site: Site, node: Node) -> tuple[Ingredient, Shape | None] | None:
+    """What `node` broadcasts, and the shape of that."""
+    role = site.role(node)
+    if isinstance(role, roles.Fill):
+        return InMemory(site.ask(role.value, node)), ()
+    x = node.inputs[0] if isinstance(role, roles.Expand) else None
+    return (x, x.fact.shape) if x else None

@@ -2,13 +2,17 @@
 
 from folder.folding.rewrites.engine import Change, Site, named, rule
 from folder.ir.facts import Items
-from folder.ir.nodes import Node
-from folder.ops import shapes
+from folder.ir.nodes import Node, Value
+from folder.ops import roles, shapes
 from folder.ops.dialect import Ingredient, Pick, Recipe
+from folder.ops.families import is_all
 from folder.ops.onnx.dialect import with_integers
 from folder.ops.onnx.messages import CODES
+from folder.ops.onnx.movement import zero_margins
 from folder.ops.onnx.sequences import chunk_sizes
 from folder.ops.op import Op
+
+_INITIAL_STATES = (5, 6)
 
 
 @rule(named("", "CastLike"))
@@ -57,3 +61,49 @@ def concat_at_once(site: Site, node: Node, _: Op) -> Change | None:
         return None
     recipe = Recipe("Concat", parts, {"axis": node.attrs["axis"]})
     return Change("the items of its sequence are known", {node: recipe})
+
+
+@rule(named("", "Conv"))
+def pad_within_the_convolution(site: Site, node: Node, _: Op) -> Change | None:
+    """conv(pad(x, p), pads=q) = conv(x, pads=p + q), for zeros. One Pad fewer."""
+    padded = node.inputs[0]
+    if padded is None or not site.run.options.absorb or not site.is_private(padded):
+        return None
+    pad, op = padded.node, site.op(padded.node)
+    if not op or not named("", "Pad")(op) or node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        return None
+    margins = site.ask(zero_margins, pad)
+    if not margins or margins[:2] != [(0, 0), (0, 0)] or padded in node.inputs[1:]:
+        return None
+    extra = [side for sides in zip(*margins[2:]) for side in sides]
+    pads = tuple(map(sum, zip(extra, node.attrs.get("pads") or [0] * len(extra), strict=True)))
+    recipe = Recipe("Conv", [pad.inputs[0], *node.inputs[1:]], {**node.attrs, "pads": pads})
+    return Change("it pads its operand by itself", {node: recipe})
+
+
+@rule(named("", "RNN", "GRU", "LSTM"))
+def omit_a_zero_state(site: Site, node: Node, _: Op) -> Change | None:
+    """An initial state is zero by default. One operand fewer."""
+    operands = [
+        None if at in _INITIAL_STATES and value and _is_zero(site, value) else value
+        for at, value in enumerate(node.inputs)
+    ]
+    if operands == node.inputs:
+        return None
+    return Change(
+        "its initial state is the default", {node: Recipe(node.op_type, operands, node.attrs)}
+    )
+
+
+def _is_zero(site: Site, value: Value) -> bool:
+    """Whether `value` is zeros of whatever shape, a few steps from where they were made."""
+    for _ in range(4):
+        role = site.role(value.node)
+        if isinstance(role, roles.Fill):
+            return not site.ask(role.value, value.node)
+        if is_all(site.fact(value), 0):
+            return True
+        if not isinstance(role, roles.View | roles.Window | roles.Expand):
+            break
+        value = value.node.inputs[0] or value
+    return False

@@ -62,9 +62,7 @@ def graphdef_class() -> Any:
     try:
         from tensorboard.compat.proto.graph_pb2 import GraphDef
     except ImportError:
-        raise FolderError(
-            "TensorFlow graphs need tensorboard's protos: pip install 'constant-folder[tf]'"
-        ) from None
+        raise FolderError("TensorFlow graphs need the tf extra: pip install tensorboard") from None
     return GraphDef
 
 

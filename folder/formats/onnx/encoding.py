@@ -9,7 +9,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from folder.evaluation.inference import infer
-from folder.formats.onnx.reading import callees
+from folder.formats.onnx.reading import callees, function_key, reachable_functions
 from folder.formats.onnx.weights import clear_data
 from folder.ir.collector import collector_paused
 from folder.ir.constants import Constant, Span
@@ -52,7 +52,7 @@ def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
         encoder = _Encoder(placement or Placement(), lists_weights=model.ir_version < 4)
         encoder.graph(graph, model.graph, {}, None)
         if graph.header.folded:
-            _drop_unused_functions(model)
+            _drop_unused_functions(model, graph.header.called_functions)
         limit = graph.header.size_limit if graph.header.folded else None
         room = math.inf if limit is None else limit - model.ByteSize() - encoder.placement.size
         encoder.annotate(room, fresh=graph.header.folded)
@@ -92,6 +92,9 @@ class _Encoder:
             elif node.is_constant or "default" in node.attrs:
                 name = names.get(node.outputs[0], node.outputs[0].name)
                 self._constant(node, into, name, in_body=outer is not None)
+                value = node.outputs[0]
+                if node.is_constant and _notes(value) and value not in exported:
+                    self.inner_values.append((into, name, value))
         untyped = any(port.type is None and port.proto is None for port in graph.ports)
         facts = infer(graph) if untyped and outer is None else {}
         for port, value in zip(graph.ports, graph.outputs):
@@ -234,16 +237,13 @@ def _same(declared: Type, proto: onnx.TypeProto) -> bool:
     return declared.shape == messages.decode_type(proto).shape
 
 
-def _drop_unused_functions(model: ModelProto) -> None:
-    """Those whose every call was inlined."""
-    if not model.functions or model.training_info:
+def _drop_unused_functions(model: ModelProto, called: frozenset[object]) -> None:
+    """Those that were `called` in the source, and no longer are."""
+    if not called or model.training_info:
         return
-    functions = {(plain_domain(f.domain), f.name, f.overload): f for f in model.functions}
-    used, stack = set(), callees(model.graph.node)
-    while stack:
-        if (key := stack.pop()) in functions and key not in used:
-            used.add(key)
-            stack += callees(functions[key].node)
-    for at, key in reversed(list(enumerate(functions))):
-        if key not in used:
+    keys = [function_key(function) for function in model.functions]
+    spare = [key for key in keys if key not in called]
+    used = reachable_functions(model, [*callees(model.graph.node), *spare])
+    for at in reversed(range(len(keys))):
+        if keys[at] not in used:
             del model.functions[at]

@@ -10,7 +10,7 @@ from pathlib import Path
 import networkx as nx
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto
+from onnx import FunctionProto, ModelProto, NodeProto
 
 from folder.formats import files
 from folder.formats.onnx import wire
@@ -90,14 +90,13 @@ def decode(model: ModelProto, tensors: Tensors | None = None) -> Graph:
     for part in (*model.functions, *model.training_info):
         tensors.embed(part)
     opsets = opsets_of(model.opset_import) or {"": 1}
-    header = Header("onnx", opsets, shell(model, "graph"))
+    called = reachable_functions(model, callees(model.graph.node) if model.functions else [])
+    header = Header("onnx", opsets, shell(model, "graph"), called_functions=called)
     functions: dict[FunctionKey, LocalFunction] = {}
     decoder = Decoder(header, opsets, functions, tensors, model.ir_version >= 4)
     bodies = replace(decoder, tensors=Tensors())
     for proto in header.proto.functions:
-        functions[plain_domain(proto.domain), proto.name, proto.overload] = LocalFunction(
-            proto, bodies
-        )
+        functions[function_key(proto)] = LocalFunction(proto, bodies)
     _check_calls(functions)
     with collector_paused():
         graph = decoder.graph(model.graph)
@@ -124,6 +123,19 @@ def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 
 def callees(nodes: Iterable[NodeProto]) -> list[FunctionKey]:
     return [(plain_domain(n.domain), n.op_type, n.overload) for n in nodes_in(nodes)]
+
+
+def function_key(function: FunctionProto) -> FunctionKey:
+    return plain_domain(function.domain), function.name, function.overload
+
+
+def reachable_functions(model: ModelProto, calls: list[FunctionKey]) -> frozenset[FunctionKey]:
+    functions, found = {function_key(each): each for each in model.functions}, set()
+    while calls:
+        if (key := calls.pop()) in functions and key not in found:
+            found.add(key)
+            calls += callees(functions[key].node)
+    return frozenset(found)
 
 
 def _check_calls(functions: dict[FunctionKey, LocalFunction]) -> None:

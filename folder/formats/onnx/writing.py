@@ -96,6 +96,8 @@ def write(
         raise FolderError(f"external_data: {wanted!r} is the model's own name")
     with files.naming(path, "write"), reusing_buffers():
         location = wanted and _free_name(path.parent, wanted)
+        if location:
+            files.check_writable(path.parent / location)
         as_before = external_data is None and not too_large
         placement = _Streaming(
             location, threshold, as_before=as_before, text=bool(text_format(path))

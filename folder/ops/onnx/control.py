@@ -11,12 +11,11 @@ from folder.ir.constants import Array
 from folder.ir.facts import UNKNOWN, Elements, Fact, tensor, with_symbols
 from folder.ops import roles, shapes
 from folder.ops.onnx.domain import ONNX
-from folder.ops.op import Inline, Invalid, Unsupported
+from folder.ops.op import Body, Inline, Invalid, Unsupported
 from folder.ops.shapes import INT64, scalar
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL
 
-Body: TypeAlias = Callable[..., list[Any]]
 Results: TypeAlias = Sequence[Fact] | None
 Probe: TypeAlias = Callable[[Sequence[Fact]], Results]
 
@@ -71,11 +70,16 @@ def _invariants(initial: Sequence[Fact], step: Probe) -> list[Fact]:
     return [Fact(x.dtype, kind=x.kind) if x.kind == "tensor" else UNKNOWN for x in initial]
 
 
-def _loop_inputs(_: Any, go: Any, *initial: Fact, body: Probe) -> dict[str, Sequence[Fact]]:
-    counters = [tensor(INT64, None), tensor(BOOL, None)]  # Scalars, or vectors of one.
+def _counter_shape(body: Body) -> tuple[int, ...] | None:
+    """A scalar by the spec. ONNX Runtime gives a vector of one to a body that declares that."""
+    return {0: (), 1: (1,)}.get(body.declared_rank(0))  # type: ignore[arg-type]
+
+
+def _loop_inputs(_: Any, go: Any, *initial: Fact, body: Body) -> dict[str, Sequence[Fact]]:
+    counters = [tensor(INT64, _counter_shape(body)), tensor(BOOL, None)]
 
     def step(carried: Sequence[Fact]) -> Results:
-        results = body([*counters, *carried])
+        results: Results = body([*counters, *carried])
         return results and results[1:]
 
     return {"body": [*counters, *_invariants(initial, step)]}
@@ -103,7 +107,7 @@ def loop(k: Kernels, trips: Any, go: Any, *state: Any, body: Body, output_count:
             if go is None:
                 raise Unsupported("runtimes differ on a body that stops a Loop with no condition")
             break
-        more, *results = body(np.array(trip, INT64), more, *state)
+        more, *results = body(np.full(_counter_shape(body) or (), trip, INT64), more, *state)
         state = tuple(results[:count])
         steps.append(results[count:])
     return (*state, *_stacked(k, steps, output_count - count))

@@ -89,8 +89,13 @@ class Decoder:
     def graph(self, proto: GraphProto, outer: _Scope | None = None) -> Graph:
         scope = _Scope(Graph(self.header, shell(proto, *_CONTENTS)), outer)
         weights = {tensor.name: tensor for tensor in proto.initializer}
+        sparse = {each.values.name: each for each in proto.sparse_initializer}
+        for each in sparse.values():
+            self.tensors.embed(each)
         for info in proto.input:
-            if info.name not in weights:
+            if info.name in sparse:
+                scope.add_input(_port(info), {"default": None}).node.proto = sparse.pop(info.name)
+            elif info.name not in weights:
                 scope.add_input(_port(info))
             elif self.defaults_are_inputs:
                 default = self._weight(info.name, tensor := weights.pop(info.name), tensor)
@@ -98,9 +103,8 @@ class Decoder:
                 scope.add_input(_port(info), attrs).node.proto = tensor
         for name, tensor in weights.items():
             scope.define(scope.graph.add(self._weight(name, tensor, tensor)))
-        for sparse in proto.sparse_initializer:
-            self.tensors.embed(sparse)
-            scope.define(scope.graph.add(_unreadable(sparse.values.name, sparse, UNKNOWN)))
+        for name, each in sparse.items():
+            scope.define(scope.graph.add(_unreadable(name, each, UNKNOWN)))
         scope.graph.pinned = frozenset(_annotated_names(proto))
         return self._fill(scope, proto.node, list(map(_port, proto.output)), proto.value_info)
 
@@ -136,8 +140,8 @@ class Decoder:
             raise FolderError("an output of the graph has no name")
         graph.set_outputs(list(filter(None, outputs)), ports)
         for port in [*(Port(info.name, None, info) for info in annotations), *ports]:
-            if (value := scope.values.get(port.name)) and value.node.is_op and port.proto:
-                value.declared = port
+            if (value := scope.values.get(port.name)) and port.proto:
+                value.declared = port if value.node.is_op else value.declared or port
         if not in_order:
             graph.sort()
         return graph

@@ -19,7 +19,7 @@ from folder.ops.registry import DIALECTS
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
 _BROADCASTING = frozenset(
-    {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where"}
+    {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where", "Min", "Max", "Mod"}
     | {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 )
 _EXTERNAL_ENTRY_BYTES = 128

@@ -83,8 +83,23 @@ def _batch_terms(
     return roles.Terms(0, factor, bias - mean * factor)
 
 
+def _batch_weights(
+    x: Fact, scale: Fact, *_: Fact, output_count: int, **attrs: Any
+) -> roles.Weights | None:
+    shape = scale.static_shape
+    if attrs.get("training_mode") or output_count > 1 or not attrs.get("spatial", 1):
+        return None
+    if not shape or len(shape) != 1 or (x.rank or 0) < 2:
+        return None
+    return roles.Weights(1, 1 - (x.rank or 0), shape[0], lambda factors: factors, bias=2)
+
+
 @ONNX.op(
-    "BatchNormalization", _batch_type, role=roles.Affine(_batch_terms), counts_outputs=True, since=7
+    "BatchNormalization",
+    _batch_type,
+    role=roles.Affine(_batch_terms, weights=_batch_weights),
+    counts_outputs=True,
+    since=7,
 )
 def batch_normalization(
     k: Kernels,

@@ -17,6 +17,7 @@ from folder.ops.shapes import INT64, axis_in, numbers, scalar
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL
 
+_ITEM_WORK = 20_000
 MAX_ITEMS = 256
 """Longer sequences are not followed, since each insert copies the facts of all items."""
 
@@ -125,7 +126,11 @@ def _split_type(x: Fact, split: Fact | None = None, *, axis: int = 0, keepdims: 
     return _sequence(x.dtype, [tensor(x.dtype, shape) for shape in parts])
 
 
-@ONNX.op("SplitToSequence", _split_type)
+def _split_work(_: Fact, x: Fact, split: Fact | None = None, *, axis: int = 0, **__: Any) -> int:
+    return _ITEM_WORK * len((x.shape and chunk_sizes(x.shape[axis], split)) or ())
+
+
+@ONNX.op("SplitToSequence", _split_type, work=_split_work)
 def split_to_sequence(
     k: Kernels, x: Array, split: Any = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Array]:

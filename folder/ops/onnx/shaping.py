@@ -117,7 +117,12 @@ def _constant_of_shape_type(shape: Fact, *, value: Array = _ZERO) -> Fact:
     return tensor(value.dtype, shapes.sizes(vector(shape)))
 
 
-@ONNX.op("ConstantOfShape", _constant_of_shape_type, total=True)
+@ONNX.op(
+    "ConstantOfShape",
+    _constant_of_shape_type,
+    total=True,
+    role=roles.Fill(lambda _, *, value=_ZERO: value.reshape(())),
+)
 def constant_of_shape(k: Kernels, shape: Array, *, value: Array = _ZERO) -> Array:
     return k.fill(shape.tolist(), value.reshape(()))
 
