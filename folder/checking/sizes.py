@@ -54,6 +54,16 @@ def variations(base: Sizes) -> Iterator[tuple[Sizes, Collection[Hashable]]]:
             yield sizes, change.keys()
 
 
+def roomy(base: Sizes, sampler: Sampler) -> Iterator[Sizes]:
+    """Large inner dims, largest first. At small ones a deep network's last maps are one pixel."""
+    ties = [tied for tied in _classes(base) if all(sampler.axes[dim] for dim in tied)]
+    for size, step in ((96, 32), (128, 0), (64, 0), (32, 0)):
+        grown = {dim: size + step * (at % 2) for at, tied in enumerate(ties) for dim in tied}
+        sizes = {dim: max(old, grown.get(dim, 0)) for dim, old in base.items()}
+        if sizes != base and sampler.dynamic_volume(sizes) <= _MAX_VOLUME:
+            yield sizes
+
+
 def _classes(labels: Mapping[Hashable, int]) -> list[list[Hashable]]:
     classes: dict[int, list[Hashable]] = {}
     for dim, label in labels.items():

@@ -10,7 +10,7 @@ from folder.checking.results import Shapes, Skipped
 from folder.checking.runtimes import Feeds, Refused, Runner, Unloadable
 from folder.checking.samples import STYLES, Sampler, Sizes, Style
 from folder.checking.signatures import declared
-from folder.checking.sizes import Search, first_sizes, variations
+from folder.checking.sizes import Search, first_sizes, roomy, variations
 from folder.checking.tolerance import finite_counts
 
 _LEAST_TRIALS = 3
@@ -80,6 +80,10 @@ class Trials:
                 sizes, trial = repaired, self._trial(repaired, setting, self.styles)
             done.append(sizes)
             yield trial
+        for sizes in roomy(base, self.sampler):
+            if isinstance(trial := self._trial(sizes, setting, self.styles), Trial):
+                yield trial
+                break
         for _ in range(len(done), _LEAST_TRIALS if self.sampler.inputs else 0):
             self.serial += 1
             yield self._trial(base, setting, self.styles)

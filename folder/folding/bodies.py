@@ -24,6 +24,7 @@ class Bodies:
     def __init__(self, editor: Editor, fold_graph: FoldGraph) -> None:
         self.editor, self.graph, self.run = editor, editor.graph, editor.run
         self.fold_graph = fold_graph
+        self.inlined = 0
         self._done: dict[Node, tuple[Any, Any]] = {}
         """What each node was last folded with, and what came of it."""
 
@@ -122,6 +123,7 @@ class Bodies:
         if moved:
             editor.grow(moved[-1], longer)
         editor.worklist.extend(moved)
+        self.inlined += 1
         run.record(node, "inlined", why, None)
         editor.hand_over(node, {old: values.get(new, new) for old, new in outputs})
         return True

@@ -9,7 +9,7 @@ from folder.ir import dims
 from folder.ir.dims import Dim
 from folder.ir.facts import Fact
 from folder.ir.graph import Graph
-from folder.ir.nodes import Node
+from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.op import Invalid
 from folder.ops.registry import lookup
@@ -31,18 +31,20 @@ def _is_refuted(graph: Graph, symbols: Symbols, nodes: Iterator[Node], facts: Fa
     return False
 
 
-def rule_out_empty_inputs(graph: Graph, symbols: Symbols) -> None:
+def rule_out_empty_inputs(graph: Graph, symbols: Symbols) -> list[Value]:
     """Raise to 1 the lower bound of each input dim that the model refuses to be 0.
 
     This matters to Reshape alone, whose 0 and -1 mean something else for an empty tensor.
+    Returns the inputs whose facts changed.
     """
     nodes = graph.nodes()
     early = list(itertools.islice((node for node in nodes if node.is_op), _LOOKAHEAD))
     ops = (lookup(node, graph.header) for node in early)
     if not any(op and isinstance(op.role, roles.Reshape) for op in ops):
-        return
+        return []
+    before = [x.fact for x in graph.inputs]
     unknowns = {d: None for x in graph.inputs for d in x.fact.shape or () if dims.atom_of(d)}
-    doubtful = list(unknowns)[:_MOST_DIMS]
+    doubtful = [dim for dim in unknowns if not dims.is_positive(dim)][:_MOST_DIMS]
     for dim in doubtful:
         facts = {x: _with(x.fact, dim, 0) for x in graph.inputs}
         if _is_refuted(graph, Symbols(), iter(early), facts):
@@ -51,6 +53,7 @@ def rule_out_empty_inputs(graph: Graph, symbols: Symbols) -> None:
                 x.fact = _with(x.fact, dim, positive)
             if name:
                 symbols.by_name[name] = positive
+    return [x for x, fact in zip(graph.inputs, before) if x.fact.shape != fact.shape]
 
 
 def _with(fact: Fact, old: Dim, new: Dim) -> Fact:

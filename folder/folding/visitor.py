@@ -33,21 +33,37 @@ class Visitor:
         self.spender = Spender(self.editor)
         self.rewriter = Rewriter(self.editor)
         self.bodies = Bodies(self.editor, lambda body, credits: Visitor(run, body, credits).fold())
+        self._asked_at: int | None = None
 
     def fold(self) -> None:
         graph, progress = self.graph, self.run.controls.progress
         self.editor.release([node for node in graph.nodes() if not graph.fan_out(node)])
-        if graph is self.run.graph and not self.editor.dependencies:
-            rule_out_empty_inputs(graph, self.run.symbols)
+        self._rule_out_sizes()
         while True:
             for node in self.editor.worklist.drain():
                 if node in graph and node is not graph.sink:
                     self.visit(node)
                     if progress:
                         progress()
-            steps = (self.bodies.rule_out_branches, self.spender.spend, self.rewriter.rewrite_late)
+            steps = (
+                self._rule_out_sizes,
+                self.bodies.rule_out_branches,
+                self.spender.spend,
+                self.rewriter.rewrite_late,
+            )
             if not any(step() for step in steps):
                 return
+
+    def _rule_out_sizes(self) -> bool:
+        """Asked at the start, and again once inlining has shown more nodes that always run."""
+        graph, inlined = self.graph, self.bodies.inlined
+        if graph is not self.run.graph or self.editor.dependencies or self._asked_at == inlined:
+            return False
+        self._asked_at = inlined
+        changed = rule_out_empty_inputs(graph, self.run.symbols)
+        for value in changed:
+            self.editor.worklist.extend(graph.successors(value.node))
+        return bool(changed)
 
     def visit(self, node: Node) -> None:
         editor, run = self.editor, self.run

@@ -64,6 +64,17 @@ FOUND = {
         ),
         [{"x": X["x"][:1]}],
     ),
+    "a weight that lost its other reader absorbed only in a second fold": (
+        model(
+            """(float[N,2] x) => (float[N,2] y, float[2,2] z) <float[2,2] w = {1, 2, 3, 4},
+            float[2] k = {2, 4}> { h = MatMul(x, w) y = Mul(h, k) z = Neg(w) }"""
+        ),
+        [{"x": np.ones((3, 2), np.float32)}],
+    ),
+    "Unique could not be evaluated on a negative zero": (
+        model("(float[1] x) => (float[?] y) { y = Unique(x) }"),
+        [{"x": np.float32([-0.0])}],
+    ),
 }
 
 

@@ -135,7 +135,7 @@ def _cache_agrees(past: Array, update: Array, starts: Any = None, **_: Any) -> b
 def _unique_agrees(x: Array, *, axis: int | None = None, **_: Any) -> bool:
     if x.dtype.hasobject:
         return False
-    return not is_float(x.dtype) or not np.signbit(x[x == 0]).any()
+    return not is_float(x.dtype) or len(set(np.signbit(x[x == 0]))) < 2
 
 
 TABLE: dict[str, Entry] = {

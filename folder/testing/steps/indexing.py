@@ -1,5 +1,7 @@
 """Ops that take positions, or give them."""
 
+from typing import Any
+
 import numpy as np
 
 from folder.testing.draft import (
@@ -111,7 +113,10 @@ def compress(d: Draft, op: str) -> None:
 
 @step("Unique")
 def unique(d: Draft, op: str) -> None:
-    x = d.pick(dtypes("f4 i8 i1"), _RANKED, tame=True, filled=True, fits=lambda x: x.known)
+    def fits(x: Any) -> bool:  # The spec does not say which of 0.0 and -0.0 stands for both.
+        return bool(x.known) and all(len(set(np.signbit(a[a == 0]))) < 2 for a in x.known)
+
+    x = d.pick(dtypes("f4 i8 i1"), _RANKED, tame=True, filled=True, fits=fits)
     d.op(op, x, dims=[tuple(len(np.unique(array)) for array in x.known or ())])
 
 
