@@ -10,9 +10,7 @@ from folder.ir.dims import Dim
 from folder.ir.facts import Fact
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
-from folder.ops import roles
 from folder.ops.op import Invalid
-from folder.ops.registry import lookup
 
 _LOOKAHEAD = 256
 """How many nodes may be looked at for one question."""
@@ -34,14 +32,10 @@ def _is_refuted(graph: Graph, symbols: Symbols, nodes: Iterator[Node], facts: Fa
 def rule_out_empty_inputs(graph: Graph, symbols: Symbols) -> list[Value]:
     """Raise to 1 the lower bound of each input dim that the model refuses to be 0.
 
-    This matters to Reshape alone, whose 0 and -1 mean something else for an empty tensor.
+    This matters most to Reshape, whose 0 and -1 mean something else for an empty tensor.
     Returns the inputs whose facts changed.
     """
-    nodes = graph.nodes()
-    early = list(itertools.islice((node for node in nodes if node.is_op), _LOOKAHEAD))
-    ops = (lookup(node, graph.header) for node in early)
-    if not any(op and isinstance(op.role, roles.Reshape) for op in ops):
-        return []
+    early = list(itertools.islice((node for node in graph.nodes() if node.is_op), _LOOKAHEAD))
     before = [x.fact for x in graph.inputs]
     unknowns = {d: None for x in graph.inputs for d in x.fact.shape or () if dims.atom_of(d)}
     doubtful = [dim for dim in unknowns if not dims.is_positive(dim)][:_MOST_DIMS]

@@ -81,6 +81,8 @@ class Visitor:
                 self._visit_stranger(node, kept)
             else:
                 self._visit_op(node, op, kept)
+            if node in self.graph and not self.graph.fan_out(node):
+                editor.release([node])  # The visit may have shown that it has no effects.
 
     def _update_dependencies(self, node: Node, op: Op | None) -> None:
         editor = self.editor
@@ -100,7 +102,6 @@ class Visitor:
                 facts, run.stays[node] = [UNKNOWN] * len(node.outputs), failure(error)
             if facts is not None:
                 self._learn(node, facts)
-                self.editor.release([] if self.graph.fan_out(node) else [node])
             return
         run.stays[node] = kept or Stay("no rule", f"folder has no rule for this {node.op_type}")
         facts = [run.symbols.believed(self.graph, value) for value in node.outputs]

@@ -19,7 +19,7 @@ START_BYTES = 1 << 28
 """Importing numba and loading a kernel takes as long as NumPy needs for about this much."""
 
 _MOVERS = frozenset({"copy", "concat", "gather", "where"})
-# NumPy has SIMD routines for the rest (exp, tanh, power), or is as fast as a plain loop.
+# NumPy has SIMD routines for the rest (exp, power, extremum), or is as fast as a plain loop.
 _FASTER_COMPILED = frozenset(
     {"copy", "cast", "gather", "reduce", "quantize", "dequantize", "pack", "unpack", "erf", "erfc"}
     | {"add", "subtract", "multiply", "divide", "maximum", "minimum", "where"}
@@ -128,7 +128,10 @@ class Kernels:
     def reduce(self, combine: str, x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:
         """Floats are summed and multiplied in float64; integers wrap."""
         axes = tuple(sorted({np.lib.array_utils.normalize_axis_index(a, x.ndim) for a in axes}))
-        result = self._run("reduce", x.nbytes, [x.dtype], combine, x, axes) if axes else x
+        kernel = "reduce" if combine in ("add", "multiply") else "extremum"
+        result: Array = (
+            self._path(kernel, x.nbytes, x.dtype).reduce(combine, x, axes) if axes else x
+        )
         return np.expand_dims(result, axes) if keepdims else result
 
     def scan(self, combine: str, x: Array, axis: int) -> Array:

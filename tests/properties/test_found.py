@@ -75,6 +75,22 @@ FOUND = {
         model("(float[1] x) => (float[?] y) { y = Unique(x) }"),
         [{"x": np.float32([-0.0])}],
     ),
+    "a dead Loop that called a function went only in a second fold": (
+        model(
+            """(float[N] x, bool c) => (float[N] y) <int64 n = {2}> { y = Neg(x)
+            dead = Loop(n, c, x) <body = b (int64 i, bool k, float[?] a) => (bool d, float[?] e) {
+              d = Identity(k) e = lab.F(a) }> }
+            <domain: "lab", opset_import: ["": 18]> F (v) => (out) { out = Neg(v) }""",
+            domains=["lab"],
+        ),
+        FLAGS,
+    ),
+    "an annotation depended on whether a Reshape was left": (
+        model("""(float[N] x) => (float[?] y, float[?] z) <float[1] w = {1}, int64[1] end = {9},
+            int64[2] none = {0, 0}> { s = Shape(x) r = Reshape(x, s) t = Shape(r)
+            h = Slice(w, t, end) y, z = Split(h, none) }"""),
+        [X],
+    ),
 }
 
 
