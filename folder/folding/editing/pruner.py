@@ -1,5 +1,6 @@
 """What may go from a graph, what that frees, and removing it."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from folder.folding.dependencies import Dependencies
@@ -21,6 +22,8 @@ class Pruner:
         self.worklist = Worklist(graph.nodes(), run.controls.order)
         is_ordered = run.dialect.has_control_edges
         self.dependencies = Dependencies(graph, self.is_kept) if is_ordered else None
+        self._counted: tuple[Node, int] | None = None
+        self._counts = Counter[Value]()
         self.harmless: set[Node] = set()
         """Calls of functions that have no effect beyond their outputs."""
 
@@ -74,8 +77,16 @@ class Pruner:
         cost = self.run.dialect.constant_bytes(value.name, value.fact.content)
         if origin := self.run.origins.get(value):
             longer = max(len(origin) + len(FOLDED_SUFFIX) + 4 - len(value.name), 0)
-            cost += longer * (2 + mentions(self.graph, value)) if longer else 0
+            cost += longer * (2 + self._mentions(value)) if longer else 0
         return cost
+
+    def _mentions(self, value: Value) -> int:
+        """Counted for all of a node's outputs at once, since it may have thousands."""
+        if self._counted != (state := (value.node, self.run.edits)):
+            self._counted, self._counts = state, Counter()
+            for _, read, count in spellings(self.graph, value.node):
+                self._counts[read] += count
+        return self._counts[value]
 
     def release(self, sources: Iterable[Node], cause: Node | None = None) -> None:
         """These nodes have lost a reader: remove the dead, and what dies with them."""
