@@ -11,10 +11,12 @@ from folder.evaluation.inputs import specialize_inputs
 from folder.folding import outputs
 from folder.folding.editing import FOLDED_SUFFIX
 from folder.folding.options import Options
+from folder.folding.refutation import has_lost_evidence
 from folder.folding.report import Decision, Report, Stay
 from folder.folding.run import Controls, Run
 from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
+from folder.ir.facts import UNKNOWN
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node
 from folder.ops.dialect import Dialect
@@ -48,9 +50,10 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             trust_dim_names=options.trust_dim_names,
             freeze_initializers=options.freeze_initializers,
         )
-        for value in graph.inputs:
-            value.fact = run.symbols.of_input(value)
-        Visitor(run, graph).fold()
+        _visit(graph, run)
+        if has_lost_evidence(graph):  # Annotations should follow from the folded model alone.
+            _forget_facts(graph, run)
+            _visit(graph, run)
 
         refined = bool(pinned or options.input_shapes or options.input_values)
         outputs.refine_outputs(graph, pinned, all_of_them=refined)
@@ -73,6 +76,21 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             _graphs=(original, graph),
         )
         return Folded(graph, report)
+
+
+def _visit(graph: Graph, run: Run) -> None:
+    for value in graph.inputs:
+        value.fact = run.symbols.of_input(value)
+    Visitor(run, graph).fold()
+
+
+def _forget_facts(graph: Graph, run: Run) -> None:
+    run.symbols.by_name.clear()
+    run.invalid.clear()
+    run.pure.clear()
+    for node in graph.walk():
+        for value in () if node.is_constant else node.outputs:
+            value.fact = UNKNOWN
 
 
 def _op_counts(nodes: list[Node], dialect: Dialect) -> dict[str, int]:

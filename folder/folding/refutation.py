@@ -35,19 +35,35 @@ def rule_out_empty_inputs(graph: Graph, symbols: Symbols) -> list[Value]:
     This matters most to Reshape, whose 0 and -1 mean something else for an empty tensor.
     Returns the inputs whose facts changed.
     """
-    early = list(itertools.islice((node for node in graph.nodes() if node.is_op), _LOOKAHEAD))
+    early = _early_ops(graph)
     before = [x.fact for x in graph.inputs]
     unknowns = {d: None for x in graph.inputs for d in x.fact.shape or () if dims.atom_of(d)}
     doubtful = [dim for dim in unknowns if not dims.is_positive(dim)][:_MOST_DIMS]
     for dim in doubtful:
-        facts = {x: _with(x.fact, dim, 0) for x in graph.inputs}
-        if _is_refuted(graph, Symbols(), iter(early), facts):
+        if _refuses_zero(graph, early, dim):
             positive = dims.symbol(name := dims.name_of(dim), low=1)
             for x in graph.inputs:
                 x.fact = _with(x.fact, dim, positive)
             if name:
                 symbols.by_name[name] = positive
     return [x for x, fact in zip(graph.inputs, before) if x.fact.shape != fact.shape]
+
+
+def has_lost_evidence(graph: Graph) -> bool:
+    """Whether the nodes that refused an empty input have since been folded away."""
+    sizes = {d for x in graph.inputs for d in x.fact.shape or () if dims.atom_of(d)}
+    ruled_out = list(filter(dims.is_positive, sizes))
+    early = _early_ops(graph) if ruled_out else []
+    return not all(_refuses_zero(graph, early, dim) for dim in ruled_out)
+
+
+def _early_ops(graph: Graph) -> list[Node]:
+    return list(itertools.islice((node for node in graph.nodes() if node.is_op), _LOOKAHEAD))
+
+
+def _refuses_zero(graph: Graph, nodes: list[Node], dim: Dim) -> bool:
+    facts = {x: _with(x.fact, dim, 0) for x in graph.inputs}
+    return _is_refuted(graph, Symbols(), iter(nodes), facts)
 
 
 def _with(fact: Fact, old: Dim, new: Dim) -> Fact:

@@ -91,6 +91,12 @@ FOUND = {
             h = Slice(w, t, end) y, z = Split(h, none) }"""),
         [X],
     ),
+    "an annotation rested on a refusal that the fold had removed": (
+        model("""(float[N] x) => (float[?,?] y, float[?] z) <int64[1] one = {1}, int64[1] i = {0}> {
+            u = Unsqueeze(x, i) t = Transpose(u) s = Shape(x) to = Concat<axis=0>(one, s)
+            y = Reshape(t, to) h = Slice(x, i, one) z = Neg(h) }"""),
+        [X],
+    ),
 }
 
 
