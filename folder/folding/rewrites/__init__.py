@@ -3,6 +3,7 @@
 from folder.folding.rewrites import (
     absorption,
     branches,
+    casts,
     layout,
     map_chains,
     onnx_ops,
@@ -15,6 +16,7 @@ __all__ = [
     "Rewriter",
     "absorption",
     "branches",
+    "casts",
     "layout",
     "map_chains",
     "onnx_ops",
