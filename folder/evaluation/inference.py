@@ -23,6 +23,7 @@ from folder.ops.registry import dialect_of, lookup
 from folder_kernels import NUMPY
 
 Facts = dict[Value, Fact]
+BodyInputs = Mapping[str, Sequence[Fact]]
 
 
 @dataclass
@@ -121,7 +122,7 @@ class Inference:
                 results[: len(computed)] = map(fact_of, computed[: len(results)])
         return results
 
-    def body_inputs(self, op: Op, node: Node, inputs: Operands) -> Mapping[str, Sequence[Fact]]:
+    def body_inputs(self, op: Op, node: Node, inputs: Operands) -> BodyInputs:
         operands, captured = inputs[: len(node.operands)], inputs[len(node.operands) :]
         probes = {
             name: Body(partial(self._probe, g, captured), g) for name, g in node.bodies.items()

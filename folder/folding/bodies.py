@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from folder.evaluation.inference import Inference
+from folder.evaluation.inference import BodyInputs, Inference
 from folder.evaluation.rules import Operands
 from folder.folding.editing import Editor, has_no_effects, mentions
 from folder.folding.refutation import only_viable_branch
 from folder.folding.report import Stay
 from folder.folding.run import Event
-from folder.ir.facts import UNKNOWN, Fact, with_symbols
+from folder.ir.facts import UNKNOWN, Fact, tensor, with_symbols
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, CONSTANT, Node, Value
 from folder.ops import roles
@@ -32,26 +32,39 @@ class Bodies:
         """Fold the bodies of `node` with what is known outside. Returns their outputs' facts."""
         if node not in self._done or self._done[node][0] != (node.inputs, facts_of(node)):
             self._tidy_captures(node)
-            inputs = facts_of(node)
-            given = Inference(self.run.symbols).body_inputs(op, node, inputs)
-            captures = {name: body.capture_nodes() for name, body in node.bodies.items()}
-            sharers = Counter(each.attrs["slot"] for nodes in captures.values() for each in nodes)
-            for name, body in node.bodies.items():
-                for value, fact in zip(body.inputs, given[name], strict=True):
-                    value.fact = with_symbols(fact)
-                credits = {}
-                for capture in captures[name]:
-                    slot = len(node.operands) + capture.attrs["slot"]
-                    capture.outputs[0].fact = inputs[slot] or UNKNOWN
-                    outer = node.inputs[slot]
-                    if outer and sharers[capture.attrs["slot"]] == 1 and outer not in node.operands:
-                        credits[capture] = self._weight_bytes(outer)
-                if self._may_fold(op, body, inputs[len(node.operands) :], given[name]):
-                    self.fold_graph(body, credits)
-            self._tidy_captures(node)
+            given = self._body_inputs(node, op, facts_of(node))
+            while self._fold_each(node, op, facts_of(node), given):
+                # A simpler body may show that a carried value keeps its shape.
+                inputs = facts_of(node)
+                given, before = self._body_inputs(node, op, inputs), given
+                if _knowledge(given, inputs) == _knowledge(before, inputs):
+                    break
             results = {name: self._results(body) for name, body in node.bodies.items()}
             self._done[node] = (list(node.inputs), facts_of(node)), results
         return dict(self._done[node][1])
+
+    def _body_inputs(self, node: Node, op: Op, inputs: Operands) -> BodyInputs:
+        return Inference(self.run.symbols).body_inputs(op, node, inputs)
+
+    def _fold_each(self, node: Node, op: Op, inputs: Operands, given: BodyInputs) -> bool:
+        """Returns whether any body changed."""
+        before = len(self.run.events)
+        captures = {name: body.capture_nodes() for name, body in node.bodies.items()}
+        sharers = Counter(each.attrs["slot"] for nodes in captures.values() for each in nodes)
+        for name, body in node.bodies.items():
+            for value, fact in zip(body.inputs, given[name], strict=True):
+                value.fact = with_symbols(fact)
+            credits = {}
+            for capture in captures[name]:
+                slot = len(node.operands) + capture.attrs["slot"]
+                capture.outputs[0].fact = inputs[slot] or UNKNOWN
+                outer = node.inputs[slot]
+                if outer and sharers[capture.attrs["slot"]] == 1 and outer not in node.operands:
+                    credits[capture] = self._weight_bytes(outer)
+            if self._may_fold(op, body, inputs[len(node.operands) :], given[name]):
+                self.fold_graph(body, credits)
+        self._tidy_captures(node)
+        return len(self.run.events) > before
 
     def _may_fold(self, op: Op, body: Graph, captured: Operands, given: Sequence[Fact]) -> bool:
         """Folding a body that cannot succeed could make a runtime see that when it loads the model.
@@ -203,6 +216,16 @@ class Bodies:
             if not body.fan_out(formal.node) and node.inputs.count(outer) == 1:
                 cost -= self._weight_bytes(outer)
         return None if self.run.affords(cost) else self.run.over_budget(cost)
+
+
+def _knowledge(given: BodyInputs, outer: Operands) -> list[Fact]:
+    """`given` without its fresh symbols, which differ each time and say nothing."""
+    known = {dim for fact in outer if fact for dim in fact.shape or ()}
+    return [
+        tensor(None, fact.shape and (dim if dim in known else None for dim in fact.shape))
+        for facts in given.values()
+        for fact in facts
+    ]
 
 
 def _longer_names(call: Node, body: Graph) -> int:

@@ -11,7 +11,7 @@ from folder.evaluation.inputs import specialize_inputs
 from folder.folding import outputs
 from folder.folding.editing import FOLDED_SUFFIX
 from folder.folding.options import Options
-from folder.folding.refutation import has_lost_evidence
+from folder.folding.refutation import has_new_evidence
 from folder.folding.report import Decision, Report, Stay
 from folder.folding.run import Controls, Run
 from folder.folding.visitor import Visitor
@@ -50,10 +50,9 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             trust_dim_names=options.trust_dim_names,
             freeze_initializers=options.freeze_initializers,
         )
-        _visit(graph, run)
-        if has_lost_evidence(graph):  # Annotations should follow from the folded model alone.
+        # What is known at the end must follow from the folded model alone.
+        while _visit(graph, run) and has_new_evidence(graph, run.symbols):
             _forget_facts(graph, run)
-            _visit(graph, run)
 
         refined = bool(pinned or options.input_shapes or options.input_values)
         outputs.refine_outputs(graph, pinned, all_of_them=refined)
@@ -78,10 +77,13 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         return Folded(graph, report)
 
 
-def _visit(graph: Graph, run: Run) -> None:
+def _visit(graph: Graph, run: Run) -> bool:
+    """Returns whether the graph changed."""
+    before = len(run.events)
     for value in graph.inputs:
         value.fact = run.symbols.of_input(value)
     Visitor(run, graph).fold()
+    return len(run.events) > before
 
 
 def _forget_facts(graph: Graph, run: Run) -> None:

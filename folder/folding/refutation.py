@@ -35,35 +35,39 @@ def rule_out_empty_inputs(graph: Graph, symbols: Symbols) -> list[Value]:
     This matters most to Reshape, whose 0 and -1 mean something else for an empty tensor.
     Returns the inputs whose facts changed.
     """
-    early = _early_ops(graph)
-    before = [x.fact for x in graph.inputs]
-    unknowns = {d: None for x in graph.inputs for d in x.fact.shape or () if dims.atom_of(d)}
+    facts = _without_refused_zeros(graph, {x: x.fact for x in graph.inputs})
+    changed = [x for x, fact in facts.items() if fact.shape != x.fact.shape]
+    for x in changed:
+        x.fact = facts[x]
+        named = ((dims.name_of(dim), dim) for dim in x.fact.shape or ())
+        symbols.by_name.update((name, dim) for name, dim in named if name)
+    return changed
+
+
+def has_new_evidence(graph: Graph, symbols: Symbols) -> bool:
+    """Whether the graph as it is now refuses other empty inputs than its facts say.
+
+    The proof starts from the declarations, or two bounds could each rest on the other.
+    """
+    fresh = Symbols(symbols.trusted)
+    proved = _without_refused_zeros(graph, {x: fresh.of_input(x) for x in graph.inputs})
+    return any(
+        dims.is_positive(old) != dims.is_positive(new)
+        for x, fact in proved.items()
+        for old, new in zip(x.fact.shape or (), fact.shape or ())
+    )
+
+
+def _without_refused_zeros(graph: Graph, inputs: Facts) -> Facts:
+    unknowns = {d: None for fact in inputs.values() for d in fact.shape or () if dims.atom_of(d)}
     doubtful = [dim for dim in unknowns if not dims.is_positive(dim)][:_MOST_DIMS]
+    early = [node for node in graph.nodes() if node.is_op][:_LOOKAHEAD] if doubtful else []
     for dim in doubtful:
-        if _refuses_zero(graph, early, dim):
-            positive = dims.symbol(name := dims.name_of(dim), low=1)
-            for x in graph.inputs:
-                x.fact = _with(x.fact, dim, positive)
-            if name:
-                symbols.by_name[name] = positive
-    return [x for x, fact in zip(graph.inputs, before) if x.fact.shape != fact.shape]
-
-
-def has_lost_evidence(graph: Graph) -> bool:
-    """Whether the nodes that refused an empty input have since been folded away."""
-    sizes = {d for x in graph.inputs for d in x.fact.shape or () if dims.atom_of(d)}
-    ruled_out = list(filter(dims.is_positive, sizes))
-    early = _early_ops(graph) if ruled_out else []
-    return not all(_refuses_zero(graph, early, dim) for dim in ruled_out)
-
-
-def _early_ops(graph: Graph) -> list[Node]:
-    return list(itertools.islice((node for node in graph.nodes() if node.is_op), _LOOKAHEAD))
-
-
-def _refuses_zero(graph: Graph, nodes: list[Node], dim: Dim) -> bool:
-    facts = {x: _with(x.fact, dim, 0) for x in graph.inputs}
-    return _is_refuted(graph, Symbols(), iter(nodes), facts)
+        empty = {x: _with(fact, dim, 0) for x, fact in inputs.items()}
+        if _is_refuted(graph, Symbols(), iter(early), empty):
+            positive = dims.symbol(dims.name_of(dim), low=1)
+            inputs = {x: _with(fact, dim, positive) for x, fact in inputs.items()}
+    return inputs
 
 
 def _with(fact: Fact, old: Dim, new: Dim) -> Fact:

@@ -50,6 +50,8 @@ class Tensor:
     """The contents in each feed, of leaves and of shape arithmetic."""
     tag: int = 0
     """Choices go by this and not by position, so that they survive the removal of other steps."""
+    is_cast: bool = False
+    """No body reads it: ONNX Runtime drops a redundant Cast even then, and fails."""
 
     @property
     def rank(self) -> int:
@@ -125,17 +127,13 @@ class Draft:
         """Whether operands may be earlier values. Shrinking turns this off."""
         self.inner: int = outer.inner if outer else 0
         """The most steps in a body."""
-        self.pool: list[Tensor] = outer.capturable() if outer and not closed else []
+        visible = outer.pool if outer and not closed else []
+        self.pool: list[Tensor] = [x for x in visible if not x.is_cast]
         self.nodes: list[NodeProto] = []
         self.weights: list[TensorProto] = [] if outer else model.weights
         self.annotations: list[ValueInfoProto] = []
         self.exported: list[Tensor] = []
         self._names = 0
-
-    def capturable(self) -> list[Tensor]:
-        """ONNX Runtime drops redundant Casts even if a body reads them, and then fails."""
-        casts = {node.output[0] for node in self.nodes if node.op_type.startswith("Cast")}
-        return [x for x in self.pool if x.name not in casts]
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -316,7 +314,8 @@ class Draft:
     def tensor(
         self, name: str, dtype: DType, shapes: list[Shape], spread: Spread, known: Any = None
     ) -> Tensor:
-        x = Tensor(name, dtype, shapes, spread, known, self.random.randrange(1, _PRIME))
+        is_cast = any(n.op_type.startswith("Cast") and name in n.output for n in self.nodes[-1:])
+        x = Tensor(name, dtype, shapes, spread, known, self.random.randrange(1, _PRIME), is_cast)
         need(x.size <= MAX_SIZE and x.rank <= MAX_RANK and spread.error <= MAX_ERROR)
         need(all(len(shape) == x.rank and min(shape, default=0) >= 0 for shape in shapes))
         return x

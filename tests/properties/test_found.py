@@ -15,6 +15,11 @@ from text_models import model
 X = {"x": np.array([0.5, -1], np.float32)}
 FLAGS = [{**X, "c": np.array(flag)} for flag in (True, False)]
 
+
+def ones(**shapes):
+    return {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
+
+
 FOUND = {
     "twin outputs of an input were merged and parted for ever": (
         model("(float[N] x) => (float[N] a, float[N] b) { a = Identity(x) b = Identity(x) }"),
@@ -97,6 +102,30 @@ FOUND = {
             y = Reshape(t, to) h = Slice(x, i, one) z = Neg(h) }"""),
         [X],
     ),
+    "the proofs that two dims are not empty rested on each other": (
+        model("""(float[M,M,M] like, float[M,?,M] x, float[1,?] b, float[M,1] c)
+            => (float[?,?,?] y, float[?,?] z) { s = Shape(like) m = Shape<end=1>(like)
+            square = Mul(m, m) to = Concat<axis=0>(square, m) r = Reshape(x, to) y = Reshape(r, s)
+            g = Gemm<transA=1, transB=1>(r, b) z = Add(g, c) }"""),
+        [ones(like=(2, 2, 2), x=(2, 2, 2), b=(1, 4), c=(2, 1))],
+    ),
+    "a carried value's shape was learned only in a second fold": (
+        model("""(int64 n, bool c) => (float[?] y) <float[2] w = {1, 2}, int64 two = {2},
+            bool go = {1}> {
+            h = Loop(n, c, w) <body = outer (int64 i, bool k, float[?] a) => (bool d, float[?] e) {
+              step = Loop(two, go, w) <body = inner (int64 j, bool l, float[?] p)
+                => (bool m, float[?] q) { m = Identity(l) q = Add(p, w) }>
+              d = Identity(k) e = Add(a, step) }>
+            y = Neg(h) }"""),
+        [{"n": np.array(3), "c": np.array(True)}],
+    ),
+    "a body came to read a pair of Casts, which ONNX Runtime then dropped": (
+        model("""(float[N] x, bool c) => (float[N] y) {
+            wide = Cast<to=11>(x) back = Cast<to=1>(wide) read = Identity(back)
+            y = If(c) <then_branch = t () => (float[N] p) { p = Neg(read) },
+                       else_branch = e () => (float[N] q) { q = Abs(read) }> }"""),
+        FLAGS,
+    ),
 }
 
 
@@ -133,3 +162,19 @@ def test_onnxruntime_drops_a_cast_that_a_body_reads():
     assert folder.evaluate(folder.from_onnx(proto), FLAGS[0])["y"]
     with pytest.raises(Exception, match="ONNXRuntimeError"):
         properties.run_in_onnxruntime(proto, FLAGS)
+
+
+def test_onnxruntime_drops_a_cast_that_a_body_within_a_function_reads():
+    proto = model(
+        """(float[N] x, bool c) => (float[N] y) { a = Cast<to=1>(x) b = Cast<to=1>(a)
+        y = lab.F(b, c) }
+        <domain: "lab", opset_import: ["": 18]> F (v, k) => (out) {
+          out = If(k) <then_branch = t () => (float[N] p) { p = Neg(v) },
+                       else_branch = e () => (float[N] q) { q = Abs(v) }> }""",
+        domains=["lab"],
+    )
+    onnx.checker.check_model(proto, full_check=True)
+    with pytest.raises(Exception, match="Missing Input: b"):
+        properties.run_in_onnxruntime(proto, FLAGS)
+    results = properties.run_in_onnxruntime(folder.simplify(proto), FLAGS)
+    assert [each["y"].tolist() for each in results] == [[-0.5, 1], [0.5, 1]]
