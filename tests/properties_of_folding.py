@@ -66,14 +66,17 @@ class Case:
 
     def assert_expected(self, results):
         for number, (wanted, got) in enumerate(zip(self.expected, results, strict=True)):
-            assert list(got) == list(wanted)
-            for name, value in wanted.items():
-                where = f"{name} in feed {number}"
-                assert not (found := misfit(value, got[name])), where + found.detail
-                if value.tobytes() != got[name].tobytes():
-                    with np.errstate(all="ignore"):
-                        close = (errors(value, got[name]) <= self.example.atol[name]).all()
-                    assert close, f"{where} is {got[name]}, not {value}"
+            self.assert_close(wanted, got, number)
+
+    def assert_close(self, wanted, got, number):
+        assert list(got) == list(wanted)
+        for name, value in wanted.items():
+            where = f"{name} in feed {number}"
+            assert not (found := misfit(value, got[name])), where + found.detail
+            if value.tobytes() != got[name].tobytes():
+                with np.errstate(all="ignore"):
+                    close = (errors(value, got[name]) <= self.example.atol[name]).all()
+                assert close, f"{where} is {got[name]}, not {value}"
 
     def assert_correct(self, graph):
         assert folder.verify(graph) == []
@@ -160,6 +163,48 @@ def growth_is_limited(case):
     case.assert_correct(tight)
 
 
+def _some(case, items, odds=0.3):
+    return [item for item in items if case.random.random() < odds]
+
+
+def what_is_kept_stays(case):
+    nodes = case.example.model.graph.node
+    names = _some(case, [node.output[0] for node in nodes])
+    names += _some(case, [weight.name for weight in case.example.model.graph.initializer])
+    types = _some(case, sorted({node.op_type for node in nodes} - {"Constant"}), 0.1)
+    folded = folder.fold(case.graph, keep=names, keep_ops=types, trust_dim_names=False).graph
+    case.assert_correct(folded)
+    written = folder.to_onnx(folded)
+    onnx.checker.check_model(written, full_check=True)
+    left = {(node.op_type, node.output[0]) for node in written.graph.node}
+    for node in nodes:
+        if not node.domain and (node.output[0] in names or node.op_type in types):
+            assert (node.op_type, node.output[0]) in left
+
+
+def narrowing_is_correct(case):
+    """Inputs are pinned to the values or the shapes of one feed, and some outputs are dropped."""
+    number = case.random.randrange(len(case.example.feeds))
+    feed, expected = case.example.feeds[number], case.expected[number]
+    values = {name: feed[name] for name in _some(case, feed)}
+    shapes = {name: feed[name].shape for name in _some(case, feed, 0.7)}
+    outputs = _some(case, expected, 0.7) or list(expected)
+    options = {"input_values": values, "input_shapes": shapes, "outputs": outputs}
+    written = folder.simplify(case.example.model, fold_quantized=True, **options)
+    onnx.checker.check_model(written, full_check=True)
+    [results] = run_in_onnxruntime(written, [{n: x for n, x in feed.items() if n not in values}])
+    case.assert_close({name: expected[name] for name in outputs}, results, number)
+
+
+def every_node_has_a_fate(case):
+    report = folder.fold(case.graph).report
+    stayed = [each for each in report.decisions if each.outcome == "stayed"]
+    assert len(stayed) == report.nodes_after
+    assert all(each.reason and each.detail for each in stayed)
+    for node in case.example.model.graph.node:
+        assert report.explain(node.output[0])
+
+
 def the_input_is_unchanged(case):
     before = folder.to_onnx(case.graph).SerializeToString()
     again = folder.to_onnx(folder.fold(case.graph).graph)
@@ -187,6 +232,9 @@ OTHERS = [
     any_order_is_correct,
     stopping_early_is_correct,
     growth_is_limited,
+    what_is_kept_stays,
+    narrowing_is_correct,
+    every_node_has_a_fate,
     the_input_is_unchanged,
     graphs_pickle,
     numba_agrees_with_evaluation,

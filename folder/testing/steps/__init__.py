@@ -2,10 +2,13 @@
 
 from folder.testing.steps import (  # noqa: F401
     arithmetic,
+    containers,
     control,
     indexing,
     layers,
     movement,
+    ranks,
+    recurrent,
     shape_chains,
     traps,
 )

@@ -255,7 +255,9 @@ def cast(d: Draft, op: str) -> None:
     x = d.pick()
     y = convert(d, x, x.dtype if d.chance(0.15) else d.dtype(ALL), op)
     if d.chance(0.3):
-        convert(d, y, x.dtype, op)
+        y = convert(d, y, x.dtype, op)
+        if d.allows("Identity") and d.chance(0.3):
+            d.op("Identity", y)  # A body may read this, and after folding would read the Cast.
 
 
 @step("ReduceSum ReduceMax ReduceMin ReduceMean ReduceProd ReduceL1 ReduceSumSquare")

@@ -34,7 +34,7 @@ def _own(body: Draft, x: Tensor, taken: Sequence[Tensor] = ()) -> Tensor:
     return x if is_own else body.op("Identity", x)
 
 
-def _graph(body: Draft, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> GraphProto:
+def as_graph(body: Draft, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> GraphProto:
     outputs: list[Tensor] = []
     for x in results:
         outputs.append(_own(body, x, outputs))
@@ -56,7 +56,7 @@ def branches(d: Draft, op: str) -> None:
         otherwise.like(x.dtype, x.dims) if d.chance() else otherwise.pick((x.dtype,), [x.rank])
         for x in firsts
     ]
-    bodies = _graph(then, [], firsts), _graph(otherwise, [], seconds)
+    bodies = as_graph(then, [], firsts), as_graph(otherwise, [], seconds)
     names = d.node(op, condition, count=len(firsts), then_branch=bodies[0], else_branch=bodies[1])
     for name, a, b in zip(names, firsts, seconds):
         need(d.opset >= 11 or a.shapes == b.shapes)
@@ -71,7 +71,7 @@ def failing_branch(d: Draft, op: str) -> None:
     x, good, bad = d.pick(WIDE), Draft(d.model, d), Draft(d.model, d)
     need(x in good.pool)
     beyond = bad.op("Gather", bad.constant([1, 2], x.dtype), bad.constant(5, INT64), dims=[])
-    bodies = _graph(good, [], [x]), _graph(bad, [], [bad.op("Add", x, beyond)])
+    bodies = as_graph(good, [], [x]), as_graph(bad, [], [bad.op("Add", x, beyond)])
     [name] = d.node(op, d.leaf(BOOL, [], [True]), then_branch=bodies[0], else_branch=bodies[1])
     d.result(name, x.dtype, x.shapes, x.spread)
 
@@ -110,7 +110,7 @@ def loop(d: Draft, op: str) -> None:
         dims = replaced(dims, 0, tuple(size << n for size, n in zip(dims[0], counts)))
     if all(counts):  # After no iteration, the shape of a scan output is not defined.
         scanned = [body.pick() for _ in range(d.between(0, 1))]
-    graph = _graph(body, [index, going, carried], [more, updated, *scanned])
+    graph = as_graph(body, [index, going, carried], [more, updated, *scanned])
     last, *stacks = d.node(op, trips, go, first, count=1 + len(scanned), body=graph)
     d.result(last, first.dtype, d.shapes(dims), updated.spread)
     for name, x in zip(stacks, scanned):
@@ -132,7 +132,7 @@ def scan(d: Draft, op: str) -> None:
         first,
         x,
         count=2,
-        body=_graph(body, [carried, row], [updated, scanned]),
+        body=as_graph(body, [carried, row], [updated, scanned]),
         num_scan_inputs=1,
         scan_input_axes=[axis],
         scan_input_directions=[d.between(0, 1)],

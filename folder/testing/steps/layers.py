@@ -121,9 +121,21 @@ def _sliding(d: Draft, x: Tensor, transposed: bool = False) -> tuple[list[Size],
     return dims, {"kernel_shape": kernel, "strides": strides, "pads": pads}
 
 
+def _padded(d: Draft, x: Tensor) -> Tensor:
+    """Mostly by zeros around the image, which a Conv can add by itself."""
+    pads = [d.between(0, 2) * (at % x.rank > 1 or d.chance(0.1)) for at in range(2 * x.rank)]
+    dims = [tuple(n + a + b for n in size) for size, a, b in zip(x.dims, pads, pads[x.rank :])]
+    value = d.one_of(None, None, np.array(0, x.dtype), np.array(2, x.dtype))
+    more: Any = {"constant_value" if d.opset >= 11 else "value": value}
+    mode = d.one_of(None, None, None, "edge")
+    return d.op("Pad", x, dims=dims, spread=x.spread | Spread(2), pads=pads, mode=mode, **more)
+
+
 @step("Conv ConvTranspose", 5)
 def convolution(d: Draft, op: str) -> None:
     x, transposed = _image(d), op == "ConvTranspose"
+    if d.allows("Pad") and d.chance(0.3):
+        x = _padded(d, x)
     channels, each = x.dims[1][0], d.between(1, 3)
     groups = d.one_of(*(n for n in (1, 2, channels) if channels % n == 0))
     sides, attrs = _sliding(d, x, transposed)

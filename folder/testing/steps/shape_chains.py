@@ -61,7 +61,7 @@ def shape_of(d: Draft, x: Tensor, start: int | None = None, end: int | None = No
     return _known(d, name, [np.array(shape[start:end], INT64) for shape in x.shapes])
 
 
-def _dim_of(d: Draft, x: Tensor, axis: int) -> Tensor:
+def dim_of(d: Draft, x: Tensor, axis: int) -> Tensor:
     """Like all sizes here, a vector of one element."""
     way = d.between(0, 3)
     if way == 0 and d.opset >= 15:
@@ -93,7 +93,7 @@ def size(d: Draft, x: Tensor, depth: int = 2) -> Tensor:
         if d.chance(0.25) and (found := d.find(_is_size)):
             return found
         x = x if d.chance(0.8) else _subject(d)
-        return _dim_of(d, x, d.between(0, x.rank - 1))
+        return dim_of(d, x, d.between(0, x.rank - 1))
     a = size(d, x, depth - 1)
     b = size(d, x, depth - 1) if d.chance(0.35) else d.constant([d.one_of(1, 2, 2, 3, -1, -2, 0)])
     way = d.between(0, 9)
@@ -122,7 +122,7 @@ def condition(d: Draft) -> Tensor:
     )
 
 
-def _vector(d: Draft, parts: Sequence[Tensor | int]) -> Tensor:
+def vector(d: Draft, parts: Sequence[Tensor | int]) -> Tensor:
     tensors = [d.constant([part], INT64) if isinstance(part, int) else part for part in parts]
     return _follow(d, "Concat", lambda *arrays: np.concatenate(arrays), *tensors, axis=0)
 
@@ -153,7 +153,7 @@ def computed_reshape(d: Draft, op: str) -> None:
     parts: list[Tensor | int] = []
     for axis in order:
         static = is_static(x.dims[axis]) and d.chance(0.7)
-        part = d.constant([x.dims[axis][0]], INT64) if static else _dim_of(d, x, axis)
+        part = d.constant([x.dims[axis][0]], INT64) if static else dim_of(d, x, axis)
         if parts and isinstance(parts[-1], Tensor) and d.chance(0.3):
             parts[-1] = _apply(d, "Mul", parts[-1], part)
         elif all(n % 2 == 0 for n in x.dims[axis]) and d.chance(0.4):
@@ -166,7 +166,7 @@ def computed_reshape(d: Draft, op: str) -> None:
         parts[d.between(0, len(parts) - 1)] = -1
     if d.chance(0.3):
         x = d.like(d.dtype(), x.dims)
-    targets = [_vector(d, parts)]
+    targets = [vector(d, parts)]
     if d.chance(0.3):
         targets.append(shape_of(d, original))
     for target in targets:
@@ -180,10 +180,10 @@ def computed_expand(d: Draft, op: str) -> None:
     source = _subject(d)
     x = d.like(d.dtype(TILED), d.narrowed(source.dims)) if d.chance(0.7) else source
     filler = d.one_of(1, -1)
-    parts = [_dim_of(d, source, at) if d.chance(0.7) else filler for at in range(source.rank)]
-    target = _vector(d, [d.between(1, 2)] * d.between(0, 1) + parts)
+    parts = [dim_of(d, source, at) if d.chance(0.7) else filler for at in range(source.rank)]
+    target = vector(d, [d.between(1, 2)] * d.between(0, 1) + parts)
     if filler == -1:  # PyTorch's spelling of "as it is".
-        ones = _filled(d, shape_of(d, target), np.array([1], INT64))
+        ones = filled(d, shape_of(d, target), np.array([1], INT64))
         minus = _follow(d, "Mul", np.multiply, ones, d.constant(-1, INT64))
         target = _follow(
             d, "Where", np.where, _follow(d, "Equal", np.equal, target, minus), ones, target
@@ -199,7 +199,7 @@ def expand(d: Draft, op: str) -> None:
     d.op(op, x, shapes=broadcast(x, [tuple(target)] * d.model.feeds), shape=target)
 
 
-def _filled(d: Draft, shape: Tensor, value: Any) -> Tensor:
+def filled(d: Draft, shape: Tensor, value: Any) -> Tensor:
     need(all(min(each, default=0) >= 0 and math.prod(each) < 500 for each in _lists(shape)))
     proto = numpy_helper.from_array(value)
     return _follow(d, "ConstantOfShape", lambda s: np.full(s, value[0]), shape, value=proto)
@@ -208,14 +208,14 @@ def _filled(d: Draft, shape: Tensor, value: Any) -> Tensor:
 @step("ConstantOfShape", 3)
 def computed_fill(d: Draft, op: str) -> None:
     x = _subject(d)
-    shape = shape_of(d, x) if d.chance() else _vector(d, [size(d, x), d.between(0, 3)])
-    _filled(d, shape, np.array([d.between(0, 2)], d.dtype()))
+    shape = shape_of(d, x) if d.chance() else vector(d, [size(d, x), d.between(0, 3)])
+    filled(d, shape, np.array([d.between(0, 2)], d.dtype()))
 
 
 @step("Tile", 2)
 def computed_tile(d: Draft, op: str) -> None:
     x = d.pick(TILED, _RANKED)
-    repeats = _vector(d, [size(d, x, 1) if d.chance(0.4) else 1 for _ in range(x.rank)])
+    repeats = vector(d, [size(d, x, 1) if d.chance(0.4) else 1 for _ in range(x.rank)])
     need(min(map(min, _lists(repeats))) >= 0)
     shapes = [tuple(map(int, np.multiply(*pair))) for pair in zip(x.shapes, _lists(repeats))]
     d.op(op, x, repeats, shapes=shapes)
@@ -258,6 +258,6 @@ def computed_pad(d: Draft, op: str) -> None:
     axis, amount = d.between(0, x.rank - 1), size(d, x)
     need(min(values(amount)) >= 0)
     zeros: list[Tensor | int] = [0] * (2 * x.rank)
-    pads = _vector(d, replaced(zeros, axis + x.rank * d.between(0, 1), amount))
+    pads = vector(d, replaced(zeros, axis + x.rank * d.between(0, 1), amount))
     padded = tuple(n + more for n, more in zip(x.dims[axis], values(amount)))
     d.op(op, x, dims=replaced(x.dims, axis, padded), pads=pads)

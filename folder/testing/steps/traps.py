@@ -11,6 +11,7 @@ from folder.testing.draft import (
     FLOAT16,
     FLOAT32,
     FLOATS,
+    INT64,
     SINGLE,
     WIDE,
     Draft,
@@ -18,11 +19,14 @@ from folder.testing.draft import (
     broadcast,
     code,
     is_static,
+    replaced,
 )
 from folder.testing.spreads import UNIT, Spread, need
 from folder.testing.steps import shape_chains
 from folder.testing.steps.arithmetic import combine
-from folder.testing.steps.catalog import step
+from folder.testing.steps.catalog import STEPS, step, take
+
+_ON_LARGE_VALUES = {"Transpose", "Identity", "Cast", "Add", "Mul", "Neg", "Slice", "ReduceSum"}
 
 
 @step("Add Sub Mul", 2)
@@ -101,6 +105,21 @@ def blow_up(d: Draft, op: str) -> None:
         x = d.result(d.node(op, input=shape)[0], FLOAT32, d.shapes(d.fixed(*shape)), UNIT)
     d.pool.remove(x)  # Other steps would be slow on it.
     d.exported.append(x)
+
+
+@step("Tile", 3)
+def large_values(d: Draft, op: str) -> None:
+    """Other steps work on a constant that is large enough to be computed late, and not stored."""
+    first, small = len(d.pool), d.constant(d.array(d.dtype(WIDE), (3, 4), [-1, 0, 1, 2]))
+    d.op(op, small, d.constant([20, 20], INT64), dims=d.fixed(60, 80))
+    names = [name for name, each in STEPS.items() if each.op in _ON_LARGE_VALUES]
+    for _ in range(d.between(1, 3)):
+        take(d, d.one_of(*names))
+    for x in [x for x in d.pool[first:] if x.size > 1000]:
+        d.pool.remove(x)  # The remaining steps would be slow on it.
+        if x.filled and d.chance(0.7):
+            axis = x.dims.index(max(x.dims))
+            d.op("Gather", x, d.constant(0, INT64), dims=replaced(x.dims, axis), axis=axis)
 
 
 def _draw(d: Draft, op: str, like: Tensor) -> str:
