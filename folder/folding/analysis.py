@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from folder.evaluation.rules import Operands, apply_rule, is_pure
-from folder.folding.computing import WorkLimit
+from folder.folding.limits import WorkLimit
 from folder.folding.report import Stay
 from folder.ir.constants import Constant
 from folder.ir.facts import UNKNOWN, Fact, of_constant

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from folder.evaluation.eager import Evaluator, as_results, attributes
-from folder.evaluation.rules import Operands, apply_rule, is_pure
+from folder.evaluation.rules import Operands
 from folder.evaluation.values import concrete, fact_of
+from folder.folding.limits import FREE_WORK, Limits, WorkLimit, bytes_of
 from folder.ir.constants import (
     PACKED_BITS,
     SMALL_BYTES,
@@ -24,32 +25,16 @@ from folder.ir.constants import (
     InMemory,
     Span,
 )
-from folder.ir.facts import Fact, Items, of_constant
+from folder.ir.facts import Fact, of_constant
 from folder.ir.graph import Header
 from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.op import Op, Unsupported
 from folder_kernels import Kernels, Mode
 
-# Work is counted in bytes touched, each of which takes about a nanosecond.
-BASE_WORK = 4 << 30
-WORK_PER_WEIGHT_BYTE = 64
-FREE_WORK = 4 * SMALL_BYTES
-"""A call this small costs no more than reading its node did, so it is never refused."""
-STEP_WORK = 40_000
-"""Running one node of a body."""
-_OBJECT_WORK = 2000
-"""Handling one operand, or one item of a sequence, in Python."""
-_STRING_BYTES = 512
-"""What a string counts as: in memory, and in the time that Python takes over it."""
-BASE_TENSOR_BYTES = 1 << 28
 MOST_DEFERRED_STEPS = 16
 """A longer chain is computed and put on disk, so that no step is repeated without bound."""
 SPILLED_BYTES = 1 << 18
-
-
-class WorkLimit(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -70,16 +55,9 @@ class Call:
 class Computer:
     def __init__(self, mode: Mode, weights: Sequence[int]) -> None:
         self.kernels = Kernels(mode)
-        self.work_left = BASE_WORK + WORK_PER_WEIGHT_BYTE * sum(weights)
-        self.largest_tensor = max(BASE_TENSOR_BYTES, 8 * max(weights, default=0))
+        self.limits = Limits(weights)
         self.computed: dict[str, Counter[str]] = {"numba": Counter(), "numpy": Counter()}
         self._spill: DataFile | None = None
-
-    def charge(self, work: int, floor: int | None = None) -> None:
-        """One node may use half of what is left, so that an endless one blocks no other."""
-        if self.work_left - work < (self.work_left // 2 if floor is None else floor):
-            raise WorkLimit("computing it would pass the work limit")
-        self.work_left -= work
 
     def outputs(
         self, op: Op, node: Node, header: Header, inputs: Operands, results: list[Fact]
@@ -91,22 +69,24 @@ class Computer:
             shape = results[0].static_shape
             if shape is not None and math.prod(shape) == first.constant.size:
                 return [of_constant(first.constant.reshaped(shape), results[0].layout)]
-        largest, work = self._estimate(op, inputs, attrs, results)
+        largest, work = self.limits.estimate(op, inputs, attrs, results)
         if largest > SMALL_BYTES:
             self.kernels.expect(op.kernel, _dtypes(inputs), largest)
             if self._can_defer(op, operands, attrs, results):
-                self.charge(work)
+                self.limits.charge(work)
                 return self._deferred(op, operands, attrs, results, work)
         elements = max((x.size for x in _constants(inputs)), default=0)
-        if op.trace is not op.compute and 8 * elements > self.largest_tensor:
+        if op.trace is not op.compute and 8 * elements > self.limits.largest_tensor:
             raise WorkLimit("an operand, widened to 64 bits, is past the limit for one tensor")
         work += sum(x.work for x in set(_constants(inputs)) if isinstance(x, Deferred))
         if work > FREE_WORK:
-            self.charge(work)
+            self.limits.charge(work)
         return self._computed(op, node, header, inputs, results)
 
     def read(self, constant: Constant) -> Array:
-        self.charge(constant.nbytes + (constant.work if isinstance(constant, Deferred) else 0))
+        self.limits.charge(
+            constant.nbytes + (constant.work if isinstance(constant, Deferred) else 0)
+        )
         return constant.read()
 
     def derive(self, op: Op, operands: Sequence[Constant], like: Constant) -> Constant:
@@ -136,17 +116,6 @@ class Computer:
                 compiled = self.kernels.compiles(step.call.op.kernel, dtypes, size)
                 self.computed["numba" if compiled else "numpy"][step.call.op.name] += step.nbytes
 
-    def _estimate(
-        self, op: Op, inputs: Operands, attrs: Mapping[str, Any], results: Sequence[Fact]
-    ) -> tuple[int, int]:
-        """The largest tensor that the call touches, and its work."""
-        made = [_bytes(fact) for fact in results]
-        if max(made, default=0) > self.largest_tensor:
-            raise WorkLimit(f"a result of {max(made):,} bytes is past the limit for one tensor")
-        touched = made + [_bytes(fact) for fact in inputs if fact]
-        extra = op.work(results[0], *inputs, **attrs) if op.work else 0
-        return max(touched, default=0), sum(touched) + extra
-
     def _can_defer(
         self, op: Op, operands: Operands, attrs: Mapping[str, Any], results: list[Fact]
     ) -> bool:
@@ -158,7 +127,7 @@ class Computer:
         return (
             steps < MOST_DEFERRED_STEPS
             and all(x.static_shape is not None and _is_numeric(x.dtype) for x in results)
-            and max(map(_bytes, results)) > SMALL_BYTES
+            and max(map(bytes_of, results)) > SMALL_BYTES
         )
 
     def _deferred(
@@ -175,8 +144,7 @@ class Computer:
     ) -> list[Fact]:
         calls, values = self.kernels.compiled_calls, [concrete(fact) for fact in inputs]
         if node.bodies or op.expansion:
-            guard = partial(self._guard, self.work_left // 2)
-            computed = Evaluator(self.kernels, guard).call(node, header, values)
+            computed = Evaluator(self.kernels, self.limits.guard()).call(node, header, values)
         else:
             compute: Any = op.compute
             computed = as_results(compute(self.kernels, *values, **attributes(op, node)))
@@ -191,18 +159,6 @@ class Computer:
                 tally[op.name] += value.nbytes
                 facts[at] = of_constant(self._stored(value), result.layout)
         return facts
-
-    def _guard(self, floor: int, op: Op, node: Node, values: Sequence[Any]) -> None:
-        work = 0
-        if not node.bodies:
-            operands = [None if value is None else fact_of(value) for value in values]
-            attrs = attributes(op, node)
-            if not is_pure(op, operands, attrs):
-                raise Unsupported("it is random or has effects")
-            results = apply_rule(op, operands, attrs, len(node.outputs))
-            work = self._estimate(op, operands, attrs, results)[1]
-        work += _OBJECT_WORK * len(values)
-        self.charge(STEP_WORK + 4 * work, floor)  # Dearer, since a loop may keep all it makes.
 
     def _stored(self, array: Array) -> Constant:
         """Large results wait on disk, so that memory does not grow with the model."""
@@ -232,17 +188,6 @@ def _check(expected: Fact, array: Array) -> None:
 
 def _is_numeric(dtype: DType | None) -> bool:
     return dtype is not None and not dtype.hasobject
-
-
-def _bytes(fact: Fact) -> int:
-    if isinstance(fact.content, Items):
-        return sum(_OBJECT_WORK + _bytes(item) for item in fact.content.facts)
-    if fact.shape is None or fact.dtype is None:
-        return 0
-    size = _STRING_BYTES if fact.dtype.hasobject else fact.dtype.itemsize
-    for dim in fact.shape:
-        size *= dim if isinstance(dim, int) else 1
-    return size
 
 
 def _constants(facts: Operands) -> list[Constant]:

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 
 from folder.evaluation.inference import Symbols
 from folder.folding.analysis import Analyst
-from folder.folding.computing import Computer, WorkLimit
+from folder.folding.computing import Computer
+from folder.folding.limits import WorkLimit
 from folder.folding.options import Options
 from folder.folding.report import Outcome, Stay
 from folder.ir.errors import unknown_name

@@ -77,10 +77,10 @@ class Pruner:
         cost = self.run.dialect.constant_bytes(value.name, value.fact.content)
         if origin := self.run.origins.get(value):
             longer = max(len(origin) + len(FOLDED_SUFFIX) + 4 - len(value.name), 0)
-            cost += longer * (2 + self._mentions(value)) if longer else 0
+            cost += longer * (2 + self._cached_mentions(value)) if longer else 0
         return cost
 
-    def _mentions(self, value: Value) -> int:
+    def _cached_mentions(self, value: Value) -> int:
         """Counted for all of a node's outputs at once, since it may have thousands."""
         if self._counted != (state := (value.node, self.run.edits)):
             self._counted, self._counts = state, Counter()
