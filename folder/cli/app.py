@@ -1,7 +1,10 @@
 """The commands, and how each ends."""
 
+import os
 import sys
+import traceback
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,6 +14,8 @@ from folder.cli.terminal import printable
 from folder.ir.errors import FolderError
 
 BAD_INPUT = 2
+READER_GONE = 141
+"""As a shell reports a program that a broken pipe has ended."""
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (fold.fold, check.check, explain.explain, partition.partition, plan.plan, ops.ops):
@@ -36,9 +41,30 @@ def _folder(
     """
 
 
+def _status() -> int | None:
+    try:
+        status: int | None = app(
+            sys.argv[1:] or ["--help"], prog_name="folder", standalone_mode=False
+        )
+    except SystemExit as end:  # typer and rich end with 1 on a broken pipe.
+        if isinstance(end.__context__, BrokenPipeError):
+            raise end.__context__ from None
+        raise
+    sys.stdout.flush()
+    return status
+
+
+def _drop_output() -> None:
+    """What cannot be printed now would fail once more as Python ends."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main() -> None:
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="folder", standalone_mode=False))
+        sys.exit(_status())
     except FolderError as error:
         message = str(error)
     except typer.TyperException as error:
@@ -47,5 +73,15 @@ def main() -> None:
         message = "out of memory"
     except typer.Abort:
         sys.exit(130)
+    except BrokenPipeError:
+        _drop_output()
+        sys.exit(READER_GONE)
+    except OSError as error:
+        _drop_output()
+        message = str(error)
+    except Exception as error:  # Python would end with 1, which says that the models differ.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}:{frame.lineno}"
+        message = f"unexpected {type(error).__name__} at {where}: {error}"
     print(f"folder: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
     sys.exit(BAD_INPUT)
