@@ -20,6 +20,7 @@ from folder.checking.results import (
     Skipped,
     shapes_text,
 )
+from folder.checking.rounding import is_adaptive
 from folder.checking.runtimes import (
     Eager,
     Feeds,
@@ -43,6 +44,7 @@ from folder.ir.errors import FolderError, unknown_name
 from folder.ops.registry import dialect_of
 
 _INPUT_OPTIONS = ("input_shapes", "dims", "input_values", "trust_dim_names", "freeze_initializers")
+_BAD_FEEDS = "feeds must map the names of inputs to arrays, or be a list of such"
 
 
 def check(
@@ -111,11 +113,14 @@ class Checker:
         specialize_inputs(self.intended.graph, **{k: getattr(options, k) for k in _INPUT_OPTIONS})
         self.frozen = self._conformed(options.input_values or {}, self.original)
         feeds = [settings.feeds] if isinstance(settings.feeds, Mapping) else settings.feeds
-        self.given = [self._conformed(each, self.intended) for each in feeds or [{}]]
+        if not isinstance(feeds, Iterable | None):
+            raise FolderError(_BAD_FEEDS)
+        given = [] if feeds is None else [self._conformed(each, self.intended) for each in feeds]
+        self.given = given or [{}]
 
     def _conformed(self, feeds: Feeds, subject: Subject) -> dict[str, Any]:
         if not isinstance(feeds, Mapping):
-            raise FolderError("feeds must map the names of inputs to arrays, or be a list of such")
+            raise FolderError(_BAD_FEEDS)
         inputs = {value.name: declared(value) for value in subject.graph.inputs}
         everything = {value.name for value in self.original.graph.inputs}
         named = {self.dialect.value_name(name): value for name, value in feeds.items()}
@@ -179,7 +184,11 @@ class Checker:
             samplers = (
                 Sampler(self.intended, g, settings.seed, trust_dim_names=trust) for g in self.given
             )
-            each = (Trials(s, lambda feeds: first({**feeds, **self.frozen})) for s in samplers)
+            # A tolerance that the user has set is meant for inputs of the usual magnitude.
+            both, wide = (self.intended, folded), is_adaptive(judge.tolerance)
+            each = (
+                Trials(s, lambda x: first({**x, **self.frozen}), both, wide=wide) for s in samplers
+            )
             mismatches = tally.until_mismatch(
                 (trial for trials in each for trial in trials), second
             )

@@ -22,11 +22,16 @@ from folder.ir.nodes import Value
 Sizes: TypeAlias = dict[Hashable, int]
 """A size for each dynamic dim: by its name, or by its input and axis if it has none."""
 Style: TypeAlias = Literal["signed", "positive", "ones", "zeros"]
+Spread: TypeAlias = Literal["plain", "mirrored", "wide"]
+"""Floats of both signs, whatever the style: as drawn, the same turned round, or large ones."""
 
 STYLES: tuple[Style, ...] = ("signed", "positive", "ones", "zeros")
 """From the most telling to the most widely accepted."""
+SPREADS: tuple[Spread, ...] = ("plain", "mirrored", "wide")
 _MAX_SETTINGS = 8
 _ITEMS = 2
+_WIDE = 32
+_MASK = re.compile("mask(?!ed)")
 _WORDS = np.array(["a", "B", "the", "Folder", "two words", "1", "0.5", ""], object)
 
 
@@ -44,12 +49,12 @@ class Sampler:
         self.bound: Sizes = {}
         for value in subject.graph.inputs:
             if isinstance(array := given.get(value.name), np.ndarray):
-                self.bound.update(zip(self._dims(value), array.shape))
+                self.bound.update(zip(self.dims(value), array.shape))
         for value in self.inputs:
             if declared(value).dtype is None:
                 raise FolderError(f"cannot make up the input {value.name!r}: give it with --feed")
 
-    def _dims(self, value: Value) -> list[Hashable]:
+    def dims(self, value: Value) -> list[Hashable]:
         shape = declared(value).shape
         return [
             dim if isinstance(dim, int) or (dim and self.trusted) else (value.name, axis)
@@ -61,10 +66,16 @@ class Sampler:
         """The dims whose sizes are free, each with the axis where it first appears."""
         free: dict[Hashable, int] = {}
         for value in self.inputs:
-            for axis, dim in enumerate(self._dims(value)):
+            for axis, dim in enumerate(self.dims(value)):
                 if not isinstance(dim, int) and dim not in self.bound:
                     free.setdefault(dim, axis)
         return free
+
+    @property
+    def batches(self) -> set[Hashable]:
+        """The free dims that come first in an input with further dims."""
+        leading = {dims[0] for value in self.inputs if len(dims := self.dims(value)) > 1}
+        return {dim for dim, axis in self.axes.items() if not axis and dim in leading}
 
     @property
     def ranks(self) -> tuple[int, ...]:
@@ -74,17 +85,16 @@ class Sampler:
 
     def shape(self, value: Value, sizes: Sizes) -> tuple[int, ...]:
         known = sizes | self.bound
-        return tuple(d if isinstance(d, int) else known.get(d, 2) for d in self._dims(value))
+        return tuple(d if isinstance(d, int) else known.get(d, 2) for d in self.dims(value))
 
     def dynamic_volume(self, sizes: Sizes) -> int:
         """By how much the dynamic dims multiply the input that they enlarge most."""
-        volumes = (math.prod(sizes.get(d, 1) for d in self._dims(value)) for value in self.inputs)
+        volumes = (math.prod(sizes.get(d, 1) for d in self.dims(value)) for value in self.inputs)
         return max(volumes, default=1)
 
     @cached_property
     def _uses(self) -> dict[Value, Use]:
-        discrete = (v for v in self.inputs + self.optional if _dtype(v).kind in "iub")
-        return {value: use_of(value, self.subject) for value in discrete}
+        return {value: use_of(value, self.subject) for value in self.inputs}
 
     @cached_property
     def settings(self) -> list[dict[str, int]]:
@@ -93,7 +103,7 @@ class Sampler:
             value.name: (1, 0) if _dtype(value).kind == "b" else use.cases
             for value, use in self._uses.items()
             if _is_single(declared(value)) and (use.cases or _dtype(value).kind == "b")
-            if not has_default(value)
+            if _dtype(value).kind in "iub"
         }
         longest = max(map(len, choices.values()), default=1)
         diagonal = (tuple(c[at % len(c)] for c in choices.values()) for at in range(longest))
@@ -102,7 +112,12 @@ class Sampler:
         return [dict(zip(choices, row)) for row in rows]
 
     def feeds(
-        self, sizes: Sizes, setting: Mapping[str, int], style: Style, serial: int
+        self,
+        sizes: Sizes,
+        setting: Mapping[str, int],
+        style: Style,
+        serial: int,
+        spread: Spread | None = None,
     ) -> dict[str, Any]:
         feeds = {}
         for value in self.inputs:
@@ -110,7 +125,7 @@ class Sampler:
             items = [
                 np.full(shape, setting[value.name], _dtype(value))
                 if value.name in setting
-                else self._tensor(value, shape, sizes, style, generator)
+                else self._tensor(value, shape, sizes, style, spread, generator)
                 for _ in range(_ITEMS if declared(value).kind == "sequence" else 1)
             ]
             feeds[value.name] = items if declared(value).kind == "sequence" else items[0]
@@ -139,24 +154,33 @@ class Sampler:
         shape: tuple[int, ...],
         sizes: Sizes,
         style: Style,
+        spread: Spread | None,
         generator: np.random.Generator,
     ) -> Array:
-        dtype, use, name = _dtype(value), self._uses.get(value, Use()), value.name.lower()
+        dtype, use, name = _dtype(value), self._uses[value], value.name.lower()
+        is_real, mirrored = is_float(dtype) or dtype.kind == "c", spread == "mirrored"
+        is_mask = _MASK.search(name) and shape and use.limit is None
         elements: Any
         if dtype.hasobject:
-            elements = generator.choice(_WORDS[-3:-1] if style == "ones" else _WORDS, shape)
-        elif "mask" in name and shape and use.limit is None:
+            words = _WORDS[-3:-1] if style == "ones" else _WORDS
+            elements = generator.choice(words[::-1] if mirrored else words, shape)
+        elif is_real and spread and not use.sets_size and (spread == "wide" or not is_mask):
+            factor = {"plain": 1, "mirrored": -1, "wide": _WIDE}[spread]
+            elements = factor * generator.normal(size=shape)
+        elif is_mask:
             elements = _padding_mask(shape, generator) if style == "signed" else np.ones(shape)
-        elif is_float(dtype) or dtype.kind == "c":
+        elif is_real:
             signed = style == "signed"
             elements = generator.normal(size=shape) if signed else generator.uniform(0.1, 1, shape)
         elif style in ("ones", "zeros"):
             elements = np.full(shape, style == "ones")
         elif dtype.kind == "b":
-            elements = generator.random(shape) < 0.5
+            elements = (generator.random(shape) < 0.5) ^ mirrored
         else:
             low, high = self._range(name, dtype, use, sizes, style)
-            elements = generator.integers(low, max(high, low + 1), shape)
+            high = max(high, low + 1)
+            elements = generator.integers(low, high, shape)
+            elements = low + high - 1 - elements if mirrored else elements
             if use.cases and use.limit is None:  # Such as the id of padding.
                 special = generator.choice(use.cases, shape)
                 elements = np.where(generator.random(shape) < 0.25, special, elements)

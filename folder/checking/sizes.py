@@ -18,7 +18,7 @@ from folder.checking.subjects import Subject
 _FIRST_SIZES = (2, 3, 5, 7, 4, 6)
 _LADDER = (4, 8, 16, 32, 48, 64, 28, 96, 128, 160, 224, 256, 299, 320, 384, 512, 640, 1024)
 _LONG = (2048, 3000, 4096, 16000)
-_MAX_VOLUME = 1 << 21
+MAX_VOLUME = 1 << 21
 _MAX_VARIATIONS = 32
 _SEARCH_ATTEMPTS, _REPAIR_ATTEMPTS = 1500, 24
 _SEARCH_SECONDS = 60
@@ -56,11 +56,11 @@ def variations(base: Sizes) -> Iterator[tuple[Sizes, Collection[Hashable]]]:
 
 def roomy(base: Sizes, sampler: Sampler) -> Iterator[Sizes]:
     """Large inner dims, largest first. At small ones a deep network's last maps are one pixel."""
-    ties = [tied for tied in _classes(base) if all(sampler.axes[dim] for dim in tied)]
+    ties = [tied for tied in _classes(base) if sampler.batches.isdisjoint(tied)]
     for size, step in ((96, 32), (128, 0), (64, 0), (32, 0)):
         grown = {dim: size + step * (at % 2) for at, tied in enumerate(ties) for dim in tied}
         sizes = {dim: max(old, grown.get(dim, 0)) for dim, old in base.items()}
-        if sizes != base and sampler.dynamic_volume(sizes) <= _MAX_VOLUME:
+        if sizes != base and sampler.dynamic_volume(sizes) <= MAX_VOLUME:
             yield sizes
 
 
@@ -108,7 +108,7 @@ class Search:
                 continue
             sizes = base | move
             key = tuple(sizes.values())
-            if key in tried or self.sampler.dynamic_volume(sizes) > _MAX_VOLUME:
+            if key in tried or self.sampler.dynamic_volume(sizes) > MAX_VOLUME:
                 continue
             tried.add(key)
             if (reason := attempt(sizes)) is None:

@@ -1,19 +1,19 @@
 """The inputs that a check runs, each with the original's results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from folder.checking.edges import edge_sizes, edge_values
 from folder.checking.results import Shapes, Skipped
 from folder.checking.runtimes import Feeds, Refused, Runner, Unloadable
-from folder.checking.samples import STYLES, Sampler, Sizes, Style
+from folder.checking.samples import SPREADS, STYLES, Sampler, Sizes, Spread, Style
 from folder.checking.signatures import declared
 from folder.checking.sizes import Search, first_sizes, roomy, variations
+from folder.checking.subjects import Subject
 from folder.checking.tolerance import finite_counts
-
-_LEAST_TRIALS = 3
 
 
 class Trial(NamedTuple):
@@ -27,11 +27,20 @@ def shapes_of(feeds: Feeds) -> Shapes:
     return {name: x.shape for name, x in feeds.items() if isinstance(x, np.ndarray)}
 
 
+def _overflows(trial: Trial, first: Trial) -> bool:
+    (finite, count), (was_finite, was) = map(finite_counts, (trial.expected, first.expected))
+    return count - finite > was - was_finite
+
+
 class Trials:
     """Yields a Trial for what the original accepts, and a Skipped for what it refuses."""
 
-    def __init__(self, sampler: Sampler, run: Runner) -> None:
-        self.sampler, self.run = sampler, run
+    def __init__(
+        self, sampler: Sampler, run: Runner, models: Sequence[Subject], *, wide: bool
+    ) -> None:
+        """The comparisons in `models` say which further sizes and values are worth a run."""
+        self.sampler, self.run, self.models = sampler, run, models
+        self.spreads = [spread for spread in SPREADS if wide or spread != "wide"]
         self.serial = 0
         dtypes = (declared(value).dtype for value in sampler.inputs)
         discrete = any(dtype is not None and dtype.kind != "f" for dtype in dtypes)
@@ -49,9 +58,12 @@ class Trials:
                     if (found := self._search(search, base, setting)) is None:
                         continue
                     base, first = found, self._trial(found, setting, self.styles)
-                accepted = True
                 yield first
                 yield from self._around(base, setting, search)
+                if isinstance(first, Trial):
+                    yield from self._other_values(base, setting, first)
+                    yield from self._at_edges(base, setting, first)
+                accepted = True
             if accepted:
                 return
 
@@ -84,11 +96,28 @@ class Trials:
             if isinstance(trial := self._trial(sizes, setting, self.styles), Trial):
                 yield trial
                 break
-        for _ in range(len(done), _LEAST_TRIALS if self.sampler.inputs else 0):
-            self.serial += 1
-            yield self._trial(base, setting, self.styles)
         if self.sampler.optional and not self.sampler.given:
             yield from self._overridden(base, setting)
+
+    def _other_values(
+        self, sizes: Sizes, setting: Mapping[str, int], first: Trial
+    ) -> Iterator[Trial]:
+        """The other runs avoid NaNs, at the price of all negative floats, and have small values."""
+        self.serial += 1
+        for spread in self.spreads if self.sampler.inputs else ():
+            self.serial += spread == "wide"
+            trial = self._trial(sizes, setting, self.styles, spread=spread)
+            # Where large values overflow depends on the order of the arithmetic.
+            if isinstance(trial, Trial) and (spread != "wide" or not _overflows(trial, first)):
+                yield trial
+
+    def _at_edges(self, base: Sizes, setting: Mapping[str, int], first: Trial) -> Iterator[Trial]:
+        for change in edge_sizes(self.sampler, self.models, base):
+            if isinstance(trial := self._trial(base | change, setting, self.styles), Trial):
+                yield trial
+        for more in edge_values(self.sampler, self.models, first.feeds, setting):
+            if isinstance(trial := self._trial(base, setting, self.styles, more), Trial):
+                yield trial
 
     def _overridden(self, sizes: Sizes, setting: Mapping[str, int]) -> Iterator[Trial]:
         """A weight that can be fed must still be read."""
@@ -104,11 +133,13 @@ class Trials:
         setting: Mapping[str, int],
         styles: tuple[Style, ...],
         more: Feeds | None = None,
+        spread: Spread | None = None,
     ) -> Trial | Skipped:
         """With the first style of values whose results are finite, or else the most nearly so."""
         outcomes: list[tuple[int, Trial | Skipped]] = []
         for style in styles:
-            feeds = {**self.sampler.feeds(sizes, setting, style, self.serial), **(more or {})}
+            feeds = self.sampler.feeds(sizes, setting, style, self.serial, spread)
+            feeds.update(more or {})
             try:
                 trial = Trial(feeds, self.run(feeds), 0 in sizes.values())
             except Unloadable:

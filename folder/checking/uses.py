@@ -1,9 +1,10 @@
-"""What a model does with an integer input, as far as that says which values are valid."""
+"""What a model does with an input, as far as that says which values are valid or telling."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from folder.checking.subjects import Subject
+from folder.checking.tolerance import is_float
 from folder.ir.facts import UNKNOWN, Fact
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
@@ -20,6 +21,12 @@ _LOOKUPS = frozenset(
     Scatter ScatterElements ScatterND""".split()  # noqa: SIM905
 )
 """Their second operand indexes the first."""
+COMPARISONS = frozenset(
+    """Equal NotEqual Less LessOrEqual LessEqual Greater GreaterOrEqual GreaterEqual
+    Min Max Minimum Maximum Clip ClipByValue""".split()  # noqa: SIM905
+)
+"""They act otherwise on either side of an operand."""
+_SCALERS = frozenset({"Resize", "Upsample", "Range"})
 _MAX_CASES = 4
 _SAFE_LIMIT = 2
 """For a table whose size is dynamic."""
@@ -30,10 +37,16 @@ class Use(NamedTuple):
     """The rows of the smallest table that it indexes."""
     cases: tuple[int, ...] = ()
     """The constants that it is compared with, and one that is none of them."""
+    thresholds: tuple[float, ...] = ()
+    """The constants that it is compared with in any way, or clipped to."""
+    sets_size: bool = False
+    """It scales a tensor or bounds a range."""
 
 
 def use_of(value: Value, subject: Subject) -> Use:
     limits, cases = [], dict[int | None, None]()
+    thresholds: list[float] = []
+    sets_size = False
     outer: dict[Value, Value] = {}
 
     def fact(operand: Value | None) -> Fact:
@@ -43,6 +56,11 @@ def use_of(value: Value, subject: Subject) -> Use:
 
     for reader, position in _readers(value, subject.graph, outer):
         operands = [fact(operand) for operand in reader.operands]
+        sets_size |= reader.op_type in _SCALERS and (position > 0 or reader.op_type == "Range")
+        if reader.op_type in COMPARISONS:
+            thresholds += [number for each in operands for number in _scalar(each)]
+        elif reader.op_type == "Cast" and fact(reader.outputs[0]).dtype == bool:
+            thresholds.append(0)
         if reader.op_type in _LOOKUPS and position == 1:
             limits.append(_rows(reader, operands))
         elif reader.op_type == "OneHot" and position == 0 and len(operands) > 1:
@@ -52,7 +70,12 @@ def use_of(value: Value, subject: Subject) -> Use:
     known = [case for case in cases if case is not None][:_MAX_CASES]
     # Sample rates and the like come in powers of two.
     other = next(n for n in (*(k // 2 for k in known), *range(_MAX_CASES + 1)) if n not in known)
-    return Use(min(limits, default=None), (*known, other) if known else ())
+    return Use(
+        min(limits, default=None),
+        (*known, other) if known else (),
+        tuple(dict.fromkeys(thresholds)),
+        sets_size,
+    )
 
 
 def _readers(start: Value, graph: Graph, outer: dict[Value, Value]) -> Iterator[tuple[Node, int]]:
@@ -88,6 +111,17 @@ def _rows(node: Node, operands: list[Fact]) -> int:
     is_one_axis = isinstance(axis, int) and not node.op_type.upper().endswith("ND")
     sizes = shape[axis:][:1] if is_one_axis else shape
     return min((n if isinstance(n, int) else _SAFE_LIMIT for n in sizes), default=_SAFE_LIMIT)
+
+
+def _scalar(fact: Fact) -> list[float]:
+    constant = fact.constant
+    if (
+        constant
+        and constant.size == 1
+        and (constant.dtype.kind in "iu" or is_float(constant.dtype))
+    ):
+        return [float(constant.read().item())]
+    return []
 
 
 def _number(fact: Fact) -> int | None:

@@ -193,6 +193,9 @@ def test_feeds_replace_generated_inputs_and_may_be_partial():
     assert (len(comparison.runs), len(comparison.skipped)) == (1, 1)
     with pytest.raises(folder.FolderError, match="no input 'too'"):
         folder.check(proto, proto, feeds={"too": [1]})
+    for unnamed in (np.ones(3), 5):
+        with pytest.raises(folder.FolderError, match="feeds must map"):
+            folder.check(proto, proto, feeds=unnamed)
 
 
 @pytest.mark.parametrize(
