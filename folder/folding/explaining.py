@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from folder.ir.constants import Constant
 from folder.ir.errors import unknown_name
 from folder.ir.graph import Graph
-from folder.ir.nodes import CAPTURE, Node
+from folder.ir.nodes import CAPTURE, Node, Value
 from folder.ops.registry import dialect_of
 
 if TYPE_CHECKING:
@@ -84,15 +84,27 @@ class _Index:
 
     def __init__(self, graph: Graph) -> None:
         self.homes: dict[Node, Graph] = {}
-        graphs = [graph]
-        for each in graphs:
+        self._captured: dict[Node, Node] = {}
+        self._inner_readers: dict[Node, list[Node]] = defaultdict(list)
+        graphs: list[tuple[Graph, Sequence[Value]]] = [(graph, ())]
+        for each, captures in graphs:
             for node in each.nodes():
-                graphs += node.bodies.values()
+                graphs += [(body, node.captures) for body in node.bodies.values()]
                 if node.is_op or node.op_type != CAPTURE:
                     self.homes[node] = each
+                else:
+                    outer = self._captured[node] = self.behind(captures[node.attrs["slot"]].node)
+                    self._inner_readers[outer] += each.successors(node)
         nodes = list(reversed(self.homes))  # Of two with one name, the first wins.
         self.values = {value.name: node for node in nodes for value in node.outputs if value.name}
         self.nodes = self.values | {node.label: node for node in nodes}
+
+    def behind(self, node: Node) -> Node:
+        """`node`, or the outer one that it stands for in a body."""
+        return self._captured.get(node, node)
+
+    def readers(self, node: Node) -> list[Node]:
+        return [*self.homes[node].successors(node), *self._inner_readers.get(node, ())]
 
 
 class Historian:
@@ -162,15 +174,17 @@ class Historian:
         found = {value.name: None for value in (heir.outputs if heir else ()) if value.name}
         if heir and not start.is_constant:  # A weight may stay and also go into others.
             return tuple(found)
-        graph, queue, seen = self.before.homes[start], [start], {start}
+        queue, seen = [start], {start}
         for node in queue:
             results = [d.result for d in self._fate(node) if d.result in self.after.values]
             found |= dict.fromkeys(filter(None, results))
-            for reader in () if results else graph.successors(node):
+            for reader in () if results else self.before.readers(node):
                 if heir := self._heir(reader):
                     pairs = zip(reader.operands, heir.operands)
-                    now = (new for old, new in pairs if old and new and old.node is node)
-                    found |= dict.fromkeys(new.name for new in now if not new.node.is_op)
+                    now = (b for a, b in pairs if a and b and self.before.behind(a.node) is node)
+                    found |= dict.fromkeys(
+                        b.name for b in now if not self.after.behind(b.node).is_op
+                    )
                 elif reader not in seen and reader.is_op:
                     seen.add(reader)
                     queue.append(reader)
@@ -201,7 +215,7 @@ class Historian:
         queue = list(dict.fromkeys(node for node in starts if node in self.before.homes))
         seen = set(queue)
         for node in queue:
-            for source in self.before.homes[node].predecessors(node):
+            for source in map(self.before.behind, self.before.homes[node].predecessors(node)):
                 gone = any(d.outcome in ("folded", "removed") for d in self._fate(source))
                 if (
                     source not in seen

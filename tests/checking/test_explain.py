@@ -62,3 +62,13 @@ def test_where_the_bytes_went():
     weights = report_of().weights
     assert ("w", 6400) in weights["removed"] and ("w_folded", 6400) in weights["added"]
     assert ("bias", 160) in weights["kept"]
+
+
+def test_a_story_follows_a_weight_into_a_body():
+    text = """(bool c, float[40] x) => (float[40] y) <float k = {3}> { y = If(c) <
+        then_branch = t () => (float[40] a) { [scale] s = Mul(bias, k)  a = Add(x, s) },
+        else_branch = e () => (float[40] b) { b = Neg(x) }> }"""
+    report = report_of(text, {"bias": WEIGHTS["bias"]})
+    story = report.explain("scale")
+    assert set(story.sources) == {"bias", "k"}
+    assert report.explain("bias").became == story.became != ()
