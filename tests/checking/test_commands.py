@@ -135,4 +135,4 @@ def test_the_page_in_a_browser_at_100000_nodes(capsys, source, tmp_path):
     assert 100 < page.count("<tr") < 200
     page = rendered(tmp_path / "r.html", "ONERROR%20neg")
     assert ">1 of 100,000" in page and "<img" not in page
-    assert HOSTILE[:-5] in unescape(page)
+    assert HOSTILE.replace("\x1b", r"\u001b") in unescape(page)
