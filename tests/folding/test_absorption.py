@@ -89,3 +89,20 @@ def test_a_normalisation_absorbs_what_follows_it():
     text = """(float[N,6,2] x) => (float[N,6,2] y) {
         n = BatchNormalization(x, g, beta, mean, var)  m = Mul(n, k)  y = Sub(m, k) }"""
     assert ops(folded(model(text, k=noise(6, 1), **NORM), (3, 6, 2))[0]).total() == 1
+
+
+def test_a_normalisations_bias_keeps_its_own_type():
+    text = """(float16[2,6] x) => (float16[2,6] y) {
+        n = BatchNormalization(x, g, beta, mean, var)  y = Add(n, k) }"""
+    exact = {"g": 2, "beta": 3, "mean": 1, "var": 1 - 1e-5}
+    weights = {name: np.full(6, value, np.float32) for name, value in exact.items()}
+    feed = {"x": np.arange(12, dtype=np.float16).reshape(2, 6)}
+    result, _ = folded(model(text, k=np.full(6, 4, np.float16), **weights), feed)
+    assert ops(result) == {"BatchNormalization": 1}
+
+
+def test_a_bias_keeps_its_shape_where_addition_does_not_broadcast():
+    text = "(float[1,4] x) => (float[1,6] y) { p = MatMul(x, w)  h = Add(p, b)  y = Mul(h, g) }"
+    result, _ = folded(model(text, opset=6, w=noise(4, 6), b=noise(1, 6), g=noise(1, 6) + 1))
+    [add] = [node for node in result.graph.node if node.op_type == "Add"]
+    assert [w.dims for w in result.graph.initializer if w.name in add.input] == [[1, 6]]

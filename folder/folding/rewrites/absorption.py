@@ -62,11 +62,12 @@ def absorb(site: Site, node: Node, op: Op) -> Change | Stay | None:
         return None  # Its control edges would be lost with it.
     if not site.run.options.absorb:
         return _OFF
-    dtype: Any = result.dtype
     operands: list[Ingredient] = [*layer.linear.inputs]
     origins: dict[Constant, Value] = {}
 
     bias = shift
+    # A normalisation's parameters may have another type than its data.
+    dtype: Any = (layer.bias or x).fact.dtype
     if layer.bias is not None:
         old = inspected(site.fact(layer.bias))
         before = None if old is None else _bias_vector(old.astype(np.float64), layer, x.fact)
@@ -91,6 +92,8 @@ def absorb(site: Site, node: Node, op: Op) -> Change | Stay | None:
         if layer.bias is not None:
             origins[constant] = layer.bias
         if layer.adder:
+            if not layer.takes_vector and not site.dialect.add(x, constant):
+                return None  # This opset's addition would not broadcast the new bias.
             inputs = [constant if value is layer.bias else value for value in layer.adder.inputs]
             recipes[layer.adder] = Recipe(layer.adder.op_type, inputs, layer.adder.attrs)
         elif layer.weights.bias is not None:
