@@ -1,9 +1,11 @@
 """How new ONNX nodes are spelled in a model's opset."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 from onnx.defs import SchemaError, get_all_schemas, get_schema
 
 from folder.ir import dims
@@ -16,12 +18,15 @@ from folder.ops.dialect import Dialect, Ingredient, Recipe
 from folder.ops.onnx import long_tail, messages
 from folder.ops.op import Op
 from folder.ops.registry import DIALECTS
+from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
+_CONTAINERS = {"sequence": "seq(tensor({}))", "optional": "optional(tensor({}))"}
 _BROADCASTING = frozenset(
     {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where", "Min", "Max", "Mod"}
     | {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 )
+_NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _EXTERNAL_ENTRY_BYTES = 128
 
 
@@ -42,6 +47,12 @@ def with_integers(
     if version >= 13:
         return Recipe(op_type, [x, integers(values)], dict(attrs), outputs)
     return Recipe(op_type, [x], {**attrs, name: tuple(values)}, outputs)
+
+
+@lru_cache(maxsize=1024)
+def _allowed_types(op_type: str, version: int) -> frozenset[str]:
+    """Those of the first operand."""
+    return frozenset(get_schema(op_type, max(version, 1)).inputs[0].types)
 
 
 class Onnx(Dialect):
@@ -89,10 +100,21 @@ class Onnx(Dialect):
         attributes = (messages.encode_attribute(*item) for item in recipe.attrs.items())
         return 6 + len(recipe.op_type) + sum(3 + each.ByteSize() for each in attributes)
 
+    def _allows(self, op_type: str, x: Value) -> bool:
+        """Each op gained the newer element types in an opset of its own, or has not yet."""
+        if x.fact.dtype is None or x.fact.dtype not in messages.CODES:
+            return True
+        name = TensorProto.DataType.Name(messages.CODES[x.fact.dtype]).lower()
+        spelled = _CONTAINERS.get(x.fact.kind, "tensor({})").format(name)
+        return spelled in _allowed_types(op_type, self.version)
+
+    def _can_view(self, op_type: str, x: Value) -> bool:
+        """Runtimes have only some of these ops for the narrow types, whatever the opset allows."""
+        return x.fact.dtype not in _NARROW and self._allows(op_type, x)
+
     def identity(self, x: Value) -> Recipe | None:
-        return (
-            Recipe("Identity", [x]) if self.version >= _IDENTITY_SINCE.get(x.fact.kind, 1) else None
-        )
+        exists = self.version >= _IDENTITY_SINCE.get(x.fact.kind, 1)
+        return Recipe("Identity", [x]) if exists and self._allows("Identity", x) else None
 
     def add(self, x: Value, shift: Constant) -> Recipe | None:
         return Recipe("Add", [x, shift]) if self.version >= 7 else None
@@ -101,6 +123,8 @@ class Onnx(Dialect):
         return Recipe("Transpose", [x], {"perm": tuple(order)})
 
     def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Recipe | None:
+        if not self._can_view("Squeeze", x):
+            return None
         old = x.fact.shape
         target = shapes.constant_target(old, shape, zero_copies=True, filled=filled)
         if target is not None and self.version >= 5:
@@ -142,7 +166,7 @@ class Onnx(Dialect):
         return None
 
     def dims_of(self, x: Value, axes: range, like: Value) -> Recipe | None:
-        if not like.fact.has_dtype(shapes.INT64):
+        if not like.fact.has_dtype(shapes.INT64) or not self._can_view("Shape", x):
             return None
         if len(axes) == x.fact.rank:
             return Recipe("Shape", [x])
@@ -153,7 +177,7 @@ class Onnx(Dialect):
         return Recipe("Gather", [vector, positions])
 
     def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
-        return Recipe("Concat", vectors, {"axis": 0})
+        return Recipe("Concat", vectors, {"axis": 0}) if self._allows("Concat", like) else None
 
 
 DIALECTS["onnx"] = Onnx
