@@ -249,8 +249,21 @@ def concatenated(shapes: Sequence[Shape | None], axis: int) -> Partial | None:
         elif len(set(column)) > 1 and any(0 in shape for shape in known):
             raise Unsupported("runtimes differ on an empty part whose other dims do not fit")
         else:
-            result.append(agreed(column))
+            result.append(_shared_dim(shapes, at))
     return tuple(result)
+
+
+def _shared_dim(parts: Sequence[Shape | None], axis: int) -> Dim | None:
+    """ONNX Runtime ignores the dims of an empty part, and takes the first part's if all are."""
+    known = [shape for shape in parts if shape is not None]
+    if filled := [shape[axis] for shape in known if all(map(dims.is_positive, shape))]:
+        return agreed(filled)
+    if (first := parts[0]) is None or len(known) < len(parts):
+        return None
+    # A part that may differ must be empty whenever the first one is.
+    doubtful = {dim for dim in first if not dims.is_positive(dim)}
+    settled = all(shape[axis] == first[axis] or doubtful.issubset(shape) for shape in known)
+    return first[axis] if settled else None
 
 
 def reduced(shape: Shape | None, axes: Sequence[int] | None, keepdims: bool) -> Partial | None:

@@ -163,3 +163,25 @@ def test_int32_arithmetic_that_soon_wraps_is_not_followed():
     original = model("""(float[N] x) => (bool[1] y) <int32 k = {60000}, int32 zero = {0}> {
         s = Shape(x)  n = Cast<to=6>(s)  m = Mul(n, k)  y = Less(m, zero) }""")
     folded(original, (3,), (40_000,))
+
+
+@pytest.mark.parametrize(
+    "join",
+    ["j = Concat<axis=0>(x, z)", "q = SequenceConstruct(x, z)  j = ConcatFromSequence<axis=0>(q)"],
+)
+def test_a_part_that_may_be_empty_does_not_give_a_concatenation_its_dims(join):
+    text = f"(float[n,k] x, float[m,3] z) => (int64[1] y) {{ {join}  y = Shape<start=1>(j) }}"
+    sizes = [((2, 5), (0, 3)), ((0, 5), (2, 3)), ((0, 5), (0, 3))]
+    folded(model(text), *({"x": noise(*x), "z": noise(*z)} for x, z in sizes))
+
+
+def test_a_part_that_is_never_empty_gives_a_concatenation_its_dims():
+    text = """(float[n,k] x, float[2,3] z) => (int64[1] y) {
+        j = Concat<axis=0>(x, z)  y = Shape<start=1>(j) }"""
+    assert not ops(folded(model(text), {"x": noise(0, 5), "z": noise(2, 3)})[0])
+
+
+def test_an_empty_first_part_stays_beside_one_of_unknown_rank():
+    text = """(float[0,3] x, float[n,k] z, int64[r] s) => (float[?,?] y) {
+        v = Reshape(z, s)  y = Concat<axis=0>(x, v) }"""
+    folded(model(text), {"x": noise(0, 3), "z": noise(0, 5), "s": np.array([0, 5])})

@@ -35,11 +35,19 @@ def _concat_type(*parts: Fact, axis: int) -> Fact:
     return tensor(shapes.common_dtype(parts), shapes.concatenated([x.shape for x in parts], axis))
 
 
+def _if_one_part_is_filled(result: Fact, *parts: Fact, axis: int) -> Same | None:
+    """That part may be empty too at run time, and then the first one gives the other dims."""
+    same = shapes.only_filled_part(parts, axis)
+    if same is None or same.operand == 0:
+        return same
+    return same if if_shape_is_kept(result, parts[same.operand]) else None
+
+
 @ONNX.mover(
     "Concat",
     _concat_type,
     slice(None),
-    fold=lambda _, *parts, axis: shapes.only_filled_part(parts, axis),
+    fold=_if_one_part_is_filled,
     role=roles.Concatenation(lambda *_, axis: axis, slice(None)),
     total=True,
     kernel="concat",
