@@ -9,22 +9,21 @@ import numpy as np
 
 from folder.evaluation.inputs import specialize_inputs
 from folder.folding import outputs
+from folder.folding.blame import reasons_to_stay
 from folder.folding.editing import FOLDED_SUFFIX
 from folder.folding.options import Options
 from folder.folding.refutation import has_new_evidence
-from folder.folding.report import Decision, Report, Stay
+from folder.folding.report import Decision, Report
 from folder.folding.run import Controls, Run
 from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
 from folder.ir.facts import UNKNOWN
 from folder.ir.graph import Graph
-from folder.ir.nodes import CAPTURE, Node
+from folder.ir.nodes import Node
 from folder.ops.dialect import Dialect
 from folder.ops.registry import dialect_of
 from folder.ops.shapes import TO_THE_END
 from folder_kernels import reusing_buffers
-
-_CANNOT_BE_STORED = Stay("policy", "only a tensor can be stored as a constant")
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         refined = bool(pinned or options.input_shapes or options.input_values)
         outputs.refine_outputs(graph, pinned, all_of_them=refined)
         _name_folded_weights(graph, run)
-        stays = list(_stays(graph, run, []))
+        stays = list(reasons_to_stay(graph, run))
         nodes = list(graph.walk())
         size = run.size + sum(node.size for node in nodes) - stored
         limit = None if math.isinf(run.allowed_growth) else run.size + int(run.allowed_growth)
@@ -125,58 +124,6 @@ def _forget_contents(nodes: list[Node]) -> None:
 def _edits(run: Run) -> Iterator[Decision]:
     for label, op_type, outcome, detail, result, cause in run.events:
         yield Decision(label, op_type, outcome, detail, result and result.current().name, cause)
-
-
-def _stays(graph: Graph, run: Run, captured: list[Stay | None]) -> Iterator[Decision]:
-    """A reason for each node that is left: its own, or that of the first operand that has one."""
-    blame: dict[Node, Stay | None] = {}
-    for node in graph.nodes():
-        if not node.is_op:
-            stay = _source_blame(node, graph, run, captured)
-            blame[node] = stay and stay._replace(cause=stay.cause or node.outputs[0].name)
-            continue
-        inherited = [blame.get(value.node) if value else None for value in node.inputs]
-        own = run.stays.get(node)
-        stay = own or next(filter(None, inherited), _CANNOT_BE_STORED)
-        if own and not (own.reason == "interface" or any(inherited)):
-            blame[node] = own._replace(
-                detail=f"it depends on {node.label!r}: {own.detail}", cause=node.label
-            )
-        else:
-            passed_on = None if stay is _CANNOT_BE_STORED else stay
-            blame[node] = next(filter(None, inherited), passed_on)
-        yield Decision(
-            node.label,
-            node.op_type,
-            "stayed",
-            stay.detail,
-            None,
-            stay.cause,
-            stay.reason,
-            stay.flag,
-        )
-        for body in node.bodies.values():
-            yield from _stays(body, run, inherited[len(node.operands) :])
-
-
-def _source_blame(node: Node, graph: Graph, run: Run, captured: list[Stay | None]) -> Stay | None:
-    name = node.outputs[0].name
-    if node.op_type == CAPTURE:
-        return captured[int(node.attrs["slot"])]
-    if node.is_constant:
-        if kept := run.kept(node, None, graph):
-            return kept._replace(detail=f"it depends on the weight {name!r}: {kept.detail}")
-        if node.outputs[0].fact.content is None:
-            return Stay(
-                "policy", f"it depends on the weight {name!r}, which is sparse or not loaded"
-            )
-        return None
-    if node.inputs or "default" in node.attrs:
-        detail = f"it depends on {name!r}, a weight that can be fed"
-        return Stay("input", detail, "--freeze-initializers")
-    if graph is not run.graph:
-        return Stay("input", f"it depends on {name!r}, an input of its body")
-    return Stay("input", f"it depends on the input {name!r}", "--input-value")
 
 
 def _assumed_of_dims(graph: Graph, options: Options) -> Iterator[str]:

@@ -42,6 +42,7 @@ def test_why_a_node_stayed():
     assert report.explain("turn").steps[-1].flag == "--keep"
     assert report.explain("scale").steps[-1].cause == "turn"
     assert "'x'" in report.explain("act").steps[-1].detail
+    assert report.explain("join").steps[-1].cause == "x"  # A larger budget would not help it.
     assert report.explain("copy").became == ("p",)
     with pytest.raises(folder.FolderError, match="did you mean 'product'"):
         report.explain("produce")
