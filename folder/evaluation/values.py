@@ -31,6 +31,8 @@ def fact_of(value: Any) -> Fact:
 def conformed(name: str, value: Any, declared: Type) -> Any:
     """A user's value for the input `name`, checked against its declaration."""
     if declared.kind == "sequence":
+        if not np.iterable(value):
+            raise FolderError(f"input {name!r} is a {declared}, so it takes a list of arrays")
         return [conformed(name, item, declared._replace(kind="tensor")) for item in value]
     if declared.kind != "tensor" and (value is None or declared.dtype is None):
         return value
@@ -49,7 +51,8 @@ def _as_array(name: str, value: Any, dtype: DType | None) -> Array:
         given = np.asarray(value)
         if dtype is None or given.dtype == dtype:
             return given
-        if dtype.hasobject == (given.dtype.kind in "OSU"):
+        loses_a_part = given.dtype.kind == "c" and dtype.kind != "c"
+        if dtype.hasobject == (given.dtype.kind in "OSU") and not loses_a_part:
             with np.errstate(all="ignore"):
                 array = given.astype(dtype)
             # Floats may be rounded, since Python has only one kind. Integers must be exact.

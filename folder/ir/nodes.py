@@ -119,7 +119,7 @@ class Node:
     def label(self) -> str:
         """How messages name this node: nodes need no name, but values do."""
         if self.name:
-            return self.name
+            return str(self.name)  # Protobuf gives bytes for a name that is not UTF-8.
         for value in self.outputs:
             if value.name:
                 return value.name

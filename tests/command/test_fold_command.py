@@ -30,6 +30,18 @@ def command(monkeypatch, capsys, tmp_path):
     return run
 
 
+def with_foreign_name(name):
+    proto = model("(float[2] x) => (float[2] y) { [nodes] value = Abs(x)  y = Neg(value) }")
+    return proto.SerializeToString().replace(name, "façon".encode("latin-1"))
+
+
+def test_a_node_name_that_is_not_utf8_survives_and_is_reported(command):
+    Path("in.onnx").write_bytes(with_foreign_name(b"nodes"))
+    status, out, _ = command("fold", "in.onnx", "out.onnx", "--json", "--report", "report.html")
+    assert status == 0 and "xe7on" in json.loads(out)["decisions"][0]["node"]
+    assert b"fa\xe7on" in Path("out.onnx").read_bytes()
+
+
 def test_the_example_folds_and_prints_a_table(command):
     status, out, err = command("fold", EXAMPLE, "out.onnx")
     assert (status, err) == (0, "")
@@ -94,6 +106,7 @@ POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n"
         (text("(float x) => (float y) { y = Add(x, h)  h = Neg(y) }"), "cycle, through 'y', 'h'"),
         (text("(float x) => (float y) { y = Add(x, ghost) }"), "'ghost', which nothing defines"),
         (text("(float x) => (float y) { y = Neg(x)  y = Abs(x) }"), "'y' is defined twice"),
+        (write(with_foreign_name(b"value")), "is not UTF-8"),
     ],
 )
 def test_a_bad_model_gets_one_line(command, prepare, message):

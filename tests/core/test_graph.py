@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import folder
-from text_models import noise, run
+from text_models import model, noise, run
 
 
 def square():
@@ -78,11 +78,18 @@ def test_builder_mistakes_are_named(mistake, message):
         ({"x": noise(1, 2), "z": 1}, "no input 'z'"),
         ({"x": noise(2, 3)}, r"not of shape \[2, 3\]"),
         ({"x": [["a", "b"]]}, "cannot hold"),
+        ({"x": [[1j, 2]]}, "cannot hold"),
     ],
 )
 def test_bad_feeds_are_named(feeds, message):
     with pytest.raises(folder.FolderError, match=message):
         folder.evaluate(square(), feeds)
+
+
+def test_a_sequence_input_takes_a_list():
+    graph = folder.from_onnx(model("(seq(float[2]) s) => (int64 n) { n = SequenceLength(s) }"))
+    with pytest.raises(folder.FolderError, match="takes a list"):
+        folder.evaluate(graph, {"s": np.array(1, np.float32)})
 
 
 def test_evaluate_names_the_op_and_node_that_it_cannot_run():

@@ -235,6 +235,8 @@ class _Scope:
 
     def define(self, node: Node) -> Node:
         for value in node.outputs:
+            if not isinstance(value.name, str):
+                raise FolderError(f"the name {value.name!r} is not UTF-8")
             if value.name and self.values.setdefault(value.name, value) is not value:
                 raise FolderError(f"the value {value.name!r} is defined twice")
         return node
