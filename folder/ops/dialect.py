@@ -70,8 +70,12 @@ class Dialect(ABC):
     def op_type_in_file(self, node: Node) -> str:
         return node.op_type
 
-    def fits_in_a_body(self, constant: Constant) -> bool:
+    def can_store(self, constant: Constant, *, in_body: bool) -> bool:
         return True
+
+    def overwritten_by(self, node: Node) -> Sequence[Value | None]:
+        """The operands that a runtime may change in place, and that so must share no memory."""
+        return ()
 
     def value_name(self, name: str) -> str:
         """The name that the graph uses for a value that a user names."""

@@ -155,7 +155,7 @@ class Editor(Constructor):
             run.stays[node] = _NAMES_AN_OUTPUT
             return False
         if not all(self.can_hold(value.fact.content) for value in values):
-            run.stays[node] = Stay("policy", "this opset cannot store such a constant in a body")
+            run.stays[node] = Stay("policy", "the model's version is too old to store its result")
             return False
         from_values = all(value is None or value.fact.known for value in node.inputs)
         run.record(node, "folded", "computed" if from_values else "known from shapes", values[0])

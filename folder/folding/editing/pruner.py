@@ -70,7 +70,7 @@ class Pruner:
         return node.size or self.credits.get(node, 0)
 
     def can_hold(self, constant: Constant) -> bool:
-        return self.graph is self.run.graph or self.run.dialect.fits_in_a_body(constant)
+        return self.run.dialect.can_store(constant, in_body=self.graph is not self.run.graph)
 
     def constant_cost(self, value: Value) -> int:
         """The bytes that writing the known `value` adds."""

@@ -49,7 +49,7 @@ def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
         model.opset_import.extend(onnx.helper.make_opsetid(*x) for x in graph.header.opsets.items())
         model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import, True), 4)
     with collector_paused():
-        encoder = _Encoder(placement or Placement(), lists_weights=model.ir_version < 4)
+        encoder = _Encoder(placement or Placement(), model.ir_version)
         encoder.graph(graph, model.graph, {}, None)
         if graph.header.folded:
             _drop_unused_functions(model, graph.header.called_functions)
@@ -60,8 +60,9 @@ def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
 
 
 class _Encoder:
-    def __init__(self, placement: Placement, *, lists_weights: bool) -> None:
-        self.placement, self.lists_weights = placement, lists_weights
+    def __init__(self, placement: Placement, ir_version: int) -> None:
+        self.placement, self.ir_version = placement, ir_version
+        self.lists_weights = ir_version < 4
         self.inner_values: list[tuple[GraphProto, str, Value]] = []
 
     def graph(
@@ -182,6 +183,8 @@ class _Encoder:
             if not fresh and value.declared:
                 _port(graph.value_info.add(), value.declared, name)
             if not fresh or value.fact.dtype is None or value.fact.kind != "tensor":
+                continue
+            if not messages.has_type(self.ir_version, value.fact.dtype):
                 continue
             if value.fact not in types:
                 proto = messages.encode_type(messages.type_of(value.fact))

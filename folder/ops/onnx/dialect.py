@@ -78,10 +78,18 @@ class Onnx(Dialect):
             return False
         return ours.since_version == its.since_version
 
-    def fits_in_a_body(self, constant: Constant) -> bool:
-        """Under IR 3 it must be a Constant node, and before opset 9 those hold only floats."""
-        is_old = self.version < 9 and self.header.proto and self.header.proto.ir_version < 4
-        return not is_old or constant.dtype.kind == "f"
+    def can_store(self, constant: Constant, *, in_body: bool) -> bool:
+        if self.header.proto is None:
+            return True
+        ir_version = self.header.proto.ir_version
+        if in_body and ir_version < 4 and self.version < 9:
+            return constant.dtype.kind == "f"  # It must be a Constant node, which held only floats.
+        return messages.has_type(ir_version, constant.dtype)
+
+    def overwritten_by(self, node: Node) -> Sequence[Value | None]:
+        """In training, ONNX Runtime updates the running mean and variance where they lie."""
+        trains = node.op_type == "BatchNormalization" and len(node.outputs) > 1
+        return node.inputs[3:5] if trains and not node.domain else ()
 
     def declared_type(self, port: Port) -> Type | None:
         return port.type or (port.proto and messages.decode_type(port.proto.type))

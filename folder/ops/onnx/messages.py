@@ -18,6 +18,17 @@ DTYPES: dict[int, DType] = {
     code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()
 }
 CODES: dict[DType, int] = {dtype: code for code, dtype in DTYPES.items()}
+_TYPES_BY_IR_VERSION = {
+    9: ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    10: ("int4", "uint4"),
+    11: ("float4_e2m1fn",),
+    12: ("float8_e8m0fnu",),
+    13: ("int2", "uint2"),
+    14: ("float6_e2m3fn", "float6_e3m2fn"),
+}
+_FIRST_IR_VERSION = {
+    np.dtype(name): version for version, names in _TYPES_BY_IR_VERSION.items() for name in names
+}
 UNKNOWN_DIM_NAMES = ("", "?", "-1")
 
 
@@ -27,6 +38,11 @@ def dtype_of(code: int | DType) -> DType:
     if code not in DTYPES:
         raise Unsupported(f"element type {code} is unknown")
     return DTYPES[code]
+
+
+def has_type(ir_version: int, dtype: DType) -> bool:
+    """Whether a model may store or declare this type. Its opset may compute with newer ones."""
+    return ir_version >= _FIRST_IR_VERSION.get(dtype, 0)
 
 
 def decode_type(proto: TypeProto) -> Type:

@@ -1,0 +1,39 @@
+"""Folds that would be right by the algebra, but that a runtime or ONNX's checker cannot take."""
+
+import numpy as np
+import onnx
+import pytest
+
+import folder
+from text_models import folded, model, ops, stay
+
+ONES, ZEROS = np.ones(2, np.float32), np.zeros(2, np.float32)
+TRAINING = "y, a, b = BatchNormalization<training_mode=1>(x, scale, bias, mean, variance)"
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"mean = Constant<value_floats=[0.0, 0.0]>()  {TRAINING}",
+        f"mean = Neg(zero)  {TRAINING}",
+        f"""mean = Constant<value_floats=[0.0, 0.0]>()  total = ReduceSum<keepdims=0>(x)
+        finite = Equal(total, total)
+        y = If(finite) <else_branch = e () => (float[2,2,3] q) {{ q = Neg(x) }},
+          then_branch = t () => (float[2,2,3] p) {{ {TRAINING.replace("y,", "p,")} }}>""",
+    ],
+    ids=["stored", "computed", "captured"],
+)
+def test_running_statistics_share_no_memory(nodes):
+    weights = {"scale": ONES, "variance": ONES, "bias": ZEROS, "zero": -ZEROS}
+    folded(model(f"(float[2,2,3] x) => (float[2,2,3] y) {{ {nodes} }}", **weights), (2, 2, 3))
+
+
+def test_a_type_newer_than_the_ir_version_is_neither_stored_nor_declared():
+    text = """(float x) => (float[2] y, float[2] z) {
+        a = Cast<to=17>(w)  y = DequantizeLinear(a, x)  z = Cast<to=1>(a) }"""
+    old = model(text, opset=19, ir=8, w=ONES)
+    onnx.checker.check_model(old, full_check=True)
+    result, report = folded(old, {"x": np.array(2, np.float32)})
+    assert ops(result) == {"Cast": 1, "DequantizeLinear": 1}
+    assert "too old" in stay(report, "Cast").detail
+    assert ops(folder.simplify(model(text, opset=19, ir=9, w=ONES))) == {"DequantizeLinear": 1}
