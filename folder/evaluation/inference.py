@@ -28,7 +28,7 @@ BodyInputs = Mapping[str, Sequence[Fact]]
 
 @dataclass
 class Symbols:
-    """What all inference on one model shares: chiefly the symbols for the dims that it names."""
+    """What all inference on one model shares: symbols for its named dims, and a limit on calls."""
 
     trusted: bool = True
     by_name: dict[str, Dim] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from folder.ir.facts import Fact
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops.op import Invalid
+from folder.ops.registry import dialect_of
 
 _LOOKAHEAD = 256
 """How many nodes may be looked at for one question."""
@@ -61,7 +62,9 @@ def has_new_evidence(graph: Graph, symbols: Symbols) -> bool:
 def _without_refused_zeros(graph: Graph, inputs: Facts) -> Facts:
     unknowns = {d: None for fact in inputs.values() for d in fact.shape or () if dims.atom_of(d)}
     doubtful = [dim for dim in unknowns if not dims.is_positive(dim)][:_MOST_DIMS]
-    early = [node for node in graph.nodes() if node.is_op][:_LOOKAHEAD] if doubtful else []
+    if not doubtful or dialect_of(graph.header).has_control_edges:
+        return inputs  # With gates, a node that would fail may never run.
+    early = [node for node in graph.nodes() if node.is_op][:_LOOKAHEAD]
     for dim in doubtful:
         empty = {x: _with(fact, dim, 0) for x, fact in inputs.items()}
         if _is_refuted(graph, Symbols(), iter(early), empty):

@@ -57,7 +57,7 @@ class Visitor:
     def _rule_out_sizes(self) -> bool:
         """Asked at the start, and again once inlining has shown more nodes that always run."""
         graph, inlined = self.graph, self.bodies.inlined
-        if graph is not self.run.graph or self.editor.dependencies or self._asked_at == inlined:
+        if graph is not self.run.graph or self._asked_at == inlined:
             return False
         self._asked_at = inlined
         changed = rule_out_empty_inputs(graph, self.run.symbols)
