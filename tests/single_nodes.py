@@ -54,7 +54,8 @@ class Call:
         outputs = [helper.make_empty_tensor_value_info(name) for name in self.node.output]
         graph = helper.make_graph([self.node], "one", declared, outputs, weights)
         opsets = [helper.make_opsetid("", self.opset)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+        ir_version = max(helper.find_min_ir_version_for(opsets, ignore_unknown=True), 10)
+        return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version)
 
     def by_runtime(self):
         return run(self.model(), {})

@@ -75,6 +75,9 @@ class Run:
         self.assumptions: dict[str, None] = {}
         self.origins: dict[Value, str] = {}
         """For a value computed from a weight: that weight's name."""
+        ports = [*graph.ports, *(value.declared for value in graph.inputs)]
+        self.types_in_file = {port.type.dtype for port in ports if port and port.type}
+        self.types_in_file |= {node.outputs[0].fact.dtype for node in nodes if node.is_constant}
         self._keep_ops = frozenset(options.keep_ops or ())
         self._keep = _keep_predicate(options.keep, nodes)
         _check_op_types(self._keep_ops, map(self.dialect.op_type_in_file, nodes))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeAlias, final
 
-from folder.ir.constants import Constant
+from folder.ir.constants import Constant, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import Type
 from folder.ir.graph import Header
@@ -70,7 +70,11 @@ class Dialect(ABC):
     def op_type_in_file(self, node: Node) -> str:
         return node.op_type
 
-    def can_store(self, constant: Constant, *, in_body: bool) -> bool:
+    def fits_in_a_body(self, constant: Constant) -> bool:
+        return True
+
+    def has_type(self, dtype: DType) -> bool:
+        """Whether the model's version of the format can store this type."""
         return True
 
     def overwritten_by(self, node: Node) -> Sequence[Value | None]:

@@ -1,5 +1,6 @@
 """Folds that would be right by the algebra, but that a runtime or ONNX's checker cannot take."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -37,3 +38,9 @@ def test_a_type_newer_than_the_ir_version_is_neither_stored_nor_declared():
     assert ops(result) == {"Cast": 1, "DequantizeLinear": 1}
     assert "too old" in stay(report, "Cast").detail
     assert ops(folder.simplify(model(text, opset=19, ir=9, w=ONES))) == {"DequantizeLinear": 1}
+
+
+def test_a_model_that_already_stores_such_a_type_still_folds():
+    text = "(float x) => (float[2,1] y) { t = Transpose(w)  y = DequantizeLinear(t, x) }"
+    sloppy = model(text, opset=21, ir=8, w=np.ones((1, 2), ml_dtypes.float8_e4m3fn))
+    assert ops(folder.simplify(sloppy)) == {"DequantizeLinear": 1}

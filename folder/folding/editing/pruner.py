@@ -70,7 +70,10 @@ class Pruner:
         return node.size or self.credits.get(node, 0)
 
     def can_hold(self, constant: Constant) -> bool:
-        return self.run.dialect.can_store(constant, in_body=self.graph is not self.run.graph)
+        run = self.run
+        # A model that already has a type too new for its version is no worse for one more.
+        has_type = run.dialect.has_type(constant.dtype) or constant.dtype in run.types_in_file
+        return has_type and (self.graph is run.graph or run.dialect.fits_in_a_body(constant))
 
     def constant_cost(self, value: Value) -> int:
         """The bytes that writing the known `value` adds."""

@@ -9,7 +9,7 @@ from onnx import TensorProto
 from onnx.defs import SchemaError, get_all_schemas, get_schema
 
 from folder.ir import dims
-from folder.ir.constants import Constant, InMemory
+from folder.ir.constants import Constant, DType, InMemory
 from folder.ir.dims import Dim
 from folder.ir.facts import Type
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value
@@ -78,13 +78,13 @@ class Onnx(Dialect):
             return False
         return ours.since_version == its.since_version
 
-    def can_store(self, constant: Constant, *, in_body: bool) -> bool:
-        if self.header.proto is None:
-            return True
-        ir_version = self.header.proto.ir_version
-        if in_body and ir_version < 4 and self.version < 9:
-            return constant.dtype.kind == "f"  # It must be a Constant node, which held only floats.
-        return messages.has_type(ir_version, constant.dtype)
+    def fits_in_a_body(self, constant: Constant) -> bool:
+        """Under IR 3 it must be a Constant node, and before opset 9 those hold only floats."""
+        is_old = self.version < 9 and self.header.proto and self.header.proto.ir_version < 4
+        return not is_old or constant.dtype.kind == "f"
+
+    def has_type(self, dtype: DType) -> bool:
+        return self.header.proto is None or messages.has_type(self.header.proto.ir_version, dtype)
 
     def overwritten_by(self, node: Node) -> Sequence[Value | None]:
         """In training, ONNX Runtime updates the running mean and variance where they lie."""
