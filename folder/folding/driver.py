@@ -50,7 +50,9 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             freeze_initializers=options.freeze_initializers,
         )
         # What is known at the end must follow from the folded model alone.
-        while _visit(graph, run) and has_new_evidence(graph, run.symbols):
+        while _visit(graph, run) and (
+            run.has_unproved_facts or has_new_evidence(graph, run.symbols)
+        ):
             _forget_facts(graph, run)
 
         refined = bool(pinned or options.input_shapes or options.input_values)
@@ -87,6 +89,8 @@ def _visit(graph: Graph, run: Run) -> bool:
 
 def _forget_facts(graph: Graph, run: Run) -> None:
     run.symbols.by_name.clear()
+    run.symbol_owners.clear()
+    run.has_unproved_facts = False
     run.invalid.clear()
     run.pure.clear()
     for node in graph.walk():

@@ -14,6 +14,7 @@ from folder.folding.computing import Computer
 from folder.folding.limits import WorkLimit
 from folder.folding.options import Options
 from folder.folding.report import Outcome, Stay
+from folder.ir.dims import Dim
 from folder.ir.errors import unknown_name
 from folder.ir.graph import Graph
 from folder.ir.names import Namespace
@@ -72,6 +73,10 @@ class Run:
         """Nodes that a visit has shown to depend on their operands alone."""
         self.invalid: set[Node] = set()
         """Nodes that fail whenever they run."""
+        self.symbol_owners: dict[Dim, Value] = {}
+        """The value for whose unknown dim each symbol was made."""
+        self.has_unproved_facts = False
+        """Whether a dim has outlived the operand that showed it."""
         self.assumptions: dict[str, None] = {}
         self.origins: dict[Value, str] = {}
         """For a value computed from a weight: that weight's name."""

@@ -233,8 +233,20 @@ class Visitor:
         for value, fact in zip(node.outputs, facts):
             old = value.fact
             if fact is not old:
-                fact = with_symbols(fact._replace(source=None) if fact.source else fact, old)
+                fact = self._completed(value, fact._replace(source=None) if fact.source else fact)
                 if old is UNKNOWN or fact != old or (old.dtype is None) != (fact.dtype is None):
                     value.fact, changed = fact, True
         if changed:
             self.editor.worklist.extend(self.graph.successors(node))
+
+    def _completed(self, value: Value, fact: Fact) -> Fact:
+        """An unknown dim stays what it was, which is still true, or else gets a symbol."""
+        complete, owners = with_symbols(fact, value.fact), self.run.symbol_owners
+        if complete is fact:
+            return fact
+        for said, dim in zip(fact.shape or (), complete.shape or ()):
+            if said is None and value.fact.rank != fact.rank:
+                owners[dim] = value
+            elif said is None and owners.get(dim) is not value:
+                self.run.has_unproved_facts = True
+        return complete

@@ -119,6 +119,14 @@ FOUND = {
             y = Neg(h) }"""),
         [{"n": np.array(3), "c": np.array(True)}],
     ),
+    "a dim outlived the initial state that showed it": (
+        model(
+            """(float[N,1,1] x, int64[?] to) => (float[?,?,?,?] y) <float[1,1,1] w = {0},
+            float[1,2,1] h = {0, 0}> { r = Reshape(x, to)
+            all = RNN<hidden_size=1>(r, w, w, "", "", h) y = Neg(all) }"""
+        ),
+        [{**ones(x=(2, 1, 1)), "to": np.array([1, 2, 1])}],
+    ),
     "a body came to read a pair of Casts, which ONNX Runtime then dropped": (
         model("""(float[N] x, bool c) => (float[N] y) {
             wide = Cast<to=11>(x) back = Cast<to=1>(wide) read = Identity(back)
