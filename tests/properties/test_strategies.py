@@ -12,6 +12,8 @@ from folder.testing import assert_equivalent, assert_op_agrees, graphs, tensors
 from folder.testing.recipes import all_nodes
 from text_models import model
 
+SQUEEZING = "If Shape Gather Slice Equal Squeeze Unsqueeze Identity Reshape Flatten"
+
 
 def op_types(example):
     return {node.op_type for node in all_nodes(example.model.graph.node) if not node.domain}
@@ -46,6 +48,18 @@ def test_the_choices_hold(example):
     for info in graph.input:
         assert info.type.tensor_type.elem_type == 11
         assert all(dim.HasField("dim_value") for dim in info.type.tensor_type.shape.dim)
+
+
+@settings(max_examples=300)
+@given(graphs(ops=SQUEEZING.split(), opsets=[18], dynamic=False))
+def test_no_branch_makes_a_dim_dynamic(example):
+    for info in example.model.graph.input:
+        assert all(dim.HasField("dim_value") for dim in info.type.tensor_type.shape.dim)
+
+
+@given(graphs(ops=["Cast"], dtypes=["int32", "int64"]))
+def test_no_cast_leaves_the_chosen_types(example):
+    assert {node.attribute[0].i for node in example.model.graph.node} <= {6, 7}
 
 
 @given(graphs(control_flow=False))

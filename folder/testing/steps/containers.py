@@ -2,7 +2,7 @@
 
 from onnx import TensorProto, helper
 
-from folder.testing.draft import BOOL, INT32, INT64, WIDE, Draft, code, replaced
+from folder.testing.draft import ALL, BOOL, INT32, INT64, WIDE, Draft, code, replaced
 from folder.testing.spreads import UNIT, need
 from folder.testing.steps.catalog import step
 
@@ -23,7 +23,7 @@ def optional(d: Draft, op: str) -> None:
 @step("Cast")
 def digits(d: Draft, op: str) -> None:
     """Integers are spelled out, moved or compared as text, and read back."""
-    need(d.opset >= 9)
+    need(d.opset >= 9 and d.model.dtypes == ALL)  # Who names types has not named strings.
     x = d.pick((INT32, INT64), range(1, 5), tame=True)
     [text], dims = d.node(op, x, to=TensorProto.STRING), x.dims
     if d.opset >= 19 and d.chance(0.3):

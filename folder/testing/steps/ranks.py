@@ -54,7 +54,7 @@ def _read(d: Draft, like: Tensor, shapes: list[Shape]) -> Tensor:
 
 @step("If", 4, nests=True)
 def uncertain_rank(d: Draft, op: str) -> None:
-    need(d.opset >= 11 and not d.closed)
+    need(d.opset >= 11 and d.model.sizes and not d.closed)
     feeds = range(d.model.feeds)
     # The input does not declare this dim, even where every feed has the same size.
     size: Size = d.one_of(*d.fixed(1, 2), tuple(1 + feed % 2 for feed in feeds))
