@@ -18,7 +18,7 @@ from folder.ops.dialect import Dialect, Ingredient, Recipe
 from folder.ops.onnx import long_tail, messages
 from folder.ops.op import Op
 from folder.ops.registry import DIALECTS
-from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
+from folder_kernels.dtypes import BFLOAT16, COMPILED, NARROW_FLOATS, NARROW_INTEGERS
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
 _CONTAINERS = {"sequence": "seq(tensor({}))", "optional": "optional(tensor({}))"}
@@ -26,6 +26,7 @@ _BROADCASTING = frozenset(
     {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where", "Min", "Max", "Mod"}
     | {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 )
+_CLASSIC = COMPILED - {BFLOAT16}
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _EXTERNAL_ENTRY_BYTES = 128
 
@@ -112,6 +113,8 @@ class Onnx(Dialect):
         """Each op gained the newer element types in an opset of its own, or has not yet."""
         if x.fact.dtype is None or x.fact.dtype not in messages.CODES:
             return True
+        if x.fact.dtype in _CLASSIC and x.fact.kind == "tensor" and self.version >= 4:
+            return True  # Loading the schemas would double the time of a small fold.
         name = TensorProto.DataType.Name(messages.CODES[x.fact.dtype]).lower()
         spelled = _CONTAINERS.get(x.fact.kind, "tensor({})").format(name)
         return spelled in _allowed_types(op_type, self.version)
