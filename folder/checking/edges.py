@@ -33,16 +33,14 @@ def edge_sizes(sampler: Sampler, models: Sequence[Subject], base: Sizes) -> Iter
 
 
 def _compared_dims(sampler: Sampler, model: Subject) -> Iterator[tuple[Hashable, int]]:
-    nodes = [node for node in model.graph.nodes() if node.op_type in COMPARISONS]
-    if not (nodes and (free := sampler.axes)):
+    if not (free := sampler.axes):
         return
     dims: dict[Atom | None, Hashable] = {}
     for value in sampler.inputs:
         shape = model.facts[model.values[value.name]].shape or ()
         dims |= {atom_of(size): dim for size, dim in zip(shape, sampler.dims(value)) if dim in free}
-    for node in nodes:
-        facts = (model.facts.get(value, value.fact) for value in node.operands if value)
-        elements = [element for fact in facts for element in fact.elements or ()]
+    for facts in (facts for op_type, facts in model.calls if op_type in COMPARISONS):
+        elements = [element for fact in facts if fact for element in fact.elements or ()]
         atoms = (atom for x in elements if isinstance(x, Expr) for atom in unknowns(x))
         numbers = [x for x in elements if isinstance(x, int) and 1 < x <= _MAX_SIZE]
         yield from ((dims[atom], n) for atom in atoms if atom in dims for n in numbers)

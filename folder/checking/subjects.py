@@ -12,6 +12,7 @@ from onnx import ModelProto, ValueInfoProto
 from folder import api
 from folder.checking.results import Shapes
 from folder.evaluation.inference import Facts, Inference, Symbols, infer
+from folder.evaluation.rules import Operands
 from folder.folding.outputs import select_outputs
 from folder.formats.onnx.reading import text_format
 from folder.ir.errors import FolderError
@@ -47,8 +48,19 @@ class Subject:
         return cls(graph, path.absolute() if is_native else None)
 
     @cached_property
+    def _inferred(self) -> tuple[Facts, list[tuple[str, Operands]]]:
+        calls: list[tuple[str, Operands]] = []
+        return infer(self.graph, lambda node, inputs: calls.append((node.op_type, inputs))), calls
+
+    @property
     def facts(self) -> Facts:
-        return infer(self.graph)
+        """Of the main graph's values."""
+        return self._inferred[0]
+
+    @property
+    def calls(self) -> list[tuple[str, Operands]]:
+        """Each op type with the facts that it is applied to, in bodies and functions too."""
+        return self._inferred[1]
 
     @cached_property
     def values(self) -> dict[str, Value]:

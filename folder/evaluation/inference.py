@@ -1,7 +1,7 @@
 """Facts for a whole graph, without changing it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +24,7 @@ from folder_kernels import NUMPY
 
 Facts = dict[Value, Fact]
 BodyInputs = Mapping[str, Sequence[Fact]]
+Watcher = Callable[[Node, Operands], None]
 
 
 @dataclass
@@ -55,12 +56,12 @@ class Symbols:
         return self.of_type(declared) if declared else UNKNOWN
 
 
-def infer(graph: Graph) -> Facts:
+def infer(graph: Graph, watcher: Watcher | None = None) -> Facts:
     """A fact for each value of `graph`, flowing from its declared inputs."""
     symbols = Symbols()
     facts = {value: symbols.of_input(value) for value in graph.inputs}
     with np.errstate(all="ignore"):
-        Inference(symbols).extend(graph, graph.nodes(), facts)
+        Inference(symbols, watcher=watcher).extend(graph, graph.nodes(), facts)
     return facts
 
 
@@ -72,6 +73,8 @@ class Inference:
     allowance: float = math.inf
     """How many more nodes may be looked at. Nothing is known of the rest."""
     probing: bool = False
+    watcher: Watcher | None = None
+    """Sees each node with the facts of its inputs, in bodies and functions too."""
 
     def extend(self, graph: Graph, nodes: Iterable[Node], facts: Facts) -> None:
         """Add the outputs of `nodes` to `facts`. A value that is not there has its own fact."""
@@ -88,6 +91,8 @@ class Inference:
         op, nothing = lookup(node, graph.header), [UNKNOWN] * len(node.outputs)
         if self.allowance < 0:
             return nothing
+        if self.watcher:
+            self.watcher(node, inputs)
         try:
             if node.function and not node.bodies:
                 self.symbols.calls_left -= 1

@@ -80,6 +80,23 @@ def test_a_size_that_only_the_second_model_treats_differently(op):
     assert_told_apart(text, "y = Identity(x)", f"c = {op}(n, k)  y = Where(c, minus, x)")
 
 
+SPECIAL_SIZE = """k = Constant<value_ints=[512]>()  n = Shape<start=1>(x)  c = Equal(n, k)
+    minus = Neg(x)  a = Where(c, minus, x)"""
+
+
+def test_a_size_that_only_a_body_treats_differently():
+    text = f"""(float[b,n] x, bool on) => (float[b,n] y) {{ y = If(on) <
+        then_branch = t () => (float[b,n] a) {{ {SPECIAL_SIZE} }},
+        else_branch = e () => (float[b,n] z) {{ z = Abs(x) }}> }}"""
+    assert_told_apart(text, "Neg", "Identity")
+
+
+def test_a_size_that_only_a_function_treats_differently():
+    text = f"""(float[b,n] x) => (float[b,n] y) {{ y = local.Flip(x) }}
+        <domain: "local", opset_import: ["": 18]> Flip (x) => (a) {{ {SPECIAL_SIZE} }}"""
+    assert_told_apart(text, "Neg", "Identity")
+
+
 def test_a_vector_gets_long():
     text = "(float[n] x) => (float[?] y) <int64[1] a = {0}, int64[1] b = {64}> { y = Identity(x) }"
     assert_told_apart(text, "Identity(x)", "Slice(x, a, b)")
