@@ -13,6 +13,7 @@ from folder.folding.analysis import Analyst
 from folder.folding.computing import Computer
 from folder.folding.limits import WorkLimit
 from folder.folding.options import Options
+from folder.folding.overwriting import overwritten_names
 from folder.folding.report import Outcome, Stay
 from folder.ir.dims import Dim
 from folder.ir.errors import unknown_name
@@ -20,7 +21,6 @@ from folder.ir.graph import Graph
 from folder.ir.names import Namespace
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
-from folder.ops.dialect import Dialect
 from folder.ops.op import Op
 from folder.ops.registry import dialect_of, op_names
 
@@ -37,6 +37,7 @@ _KEPT_OP = Stay("policy", "its op type is kept", "--keep-op")
 _QUANTIZER = Stay("policy", "back ends look for quantisation ops", "--fold-quantized")
 _MARKED = Stay("policy", "the model marks it as kept, or changes its buffer in place")
 _OVERWRITTEN = Stay("policy", "a runtime may change its value in place")
+_OVERWRITES = Stay("policy", "a runtime may change values of its function in place")
 _ANNOTATED = Stay("policy", "the model refers to it by name")
 
 
@@ -86,7 +87,7 @@ class Run:
         self._keep_ops = frozenset(options.keep_ops or ())
         self._keep = _keep_predicate(options.keep, nodes)
         _check_op_types(self._keep_ops, map(self.dialect.op_type_in_file, nodes))
-        self._overwritten = _overwritten_names(nodes, self.dialect)
+        self._overwritten = overwritten_names(nodes, self.dialect)
         self.keeps_anything = bool(
             self._keep or self._keep_ops or self._overwritten or self.dialect.has_control_edges
         )
@@ -112,6 +113,8 @@ class Run:
                 return _MARKED
             if self._overwritten and any(x.name in self._overwritten for x in node.outputs):
                 return _OVERWRITTEN
+            if node.function and self.dialect.overwritten_by(node):
+                return _OVERWRITES
         if graph.pinned and any(value.name in graph.pinned for value in node.outputs):
             return _ANNOTATED
         if op and isinstance(op.role, roles.Quantizer) and not self.options.fold_quantized:
@@ -160,16 +163,6 @@ class Run:
 
 def _owns_name(node: Node) -> bool:
     return node.is_op or "slot" not in node.attrs
-
-
-def _overwritten_names(nodes: list[Node], dialect: Dialect) -> frozenset[str]:
-    """By name, which a capture shares with its outer value. A node of constants will not run."""
-    return frozenset(
-        value.name
-        for node in nodes
-        for value in dialect.overwritten_by(node)
-        if value and not all(x.node.is_constant for x in node.inputs if x)
-    )
 
 
 def _allowed_growth(options: Options, size: int) -> float:

@@ -9,7 +9,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 
 from folder.evaluation.inference import infer
-from folder.formats.onnx.reading import callees, function_key, reachable_functions
+from folder.formats.onnx.reading import function_key, reachable_functions
 from folder.formats.onnx.weights import clear_data
 from folder.ir.collector import collector_paused
 from folder.ir.constants import Constant, Span
@@ -18,7 +18,7 @@ from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Port, Value
 from folder.ops.onnx import messages
-from folder.ops.onnx.decoding import bodies_of, plain_domain
+from folder.ops.onnx.decoding import bodies_of, callees, plain_domain
 from folder.ops.registry import lookup
 
 Names: TypeAlias = Mapping[Value, str]

@@ -3,14 +3,13 @@
 import mmap
 import os
 import warnings
-from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, ModelProto, NodeProto
+from onnx import FunctionProto, ModelProto
 
 from folder.formats import files
 from folder.formats.onnx import wire
@@ -24,7 +23,8 @@ from folder.ops.onnx.decoding import (
     FunctionKey,
     LocalFunction,
     Tensors,
-    bodies_of,
+    callees,
+    nodes_in,
     opsets_of,
     plain_domain,
     shell,
@@ -111,18 +111,6 @@ def _trained_names(model: ModelProto) -> frozenset[str]:
         names.update(entry.key for entry in (*info.initialization_binding, *info.update_binding))
         names.update(name for node in nodes_in(info.algorithm.node) for name in node.input)
     return frozenset(names - {""})
-
-
-def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            for _, body in bodies_of(attribute):
-                yield from nodes_in(body.node)
-
-
-def callees(nodes: Iterable[NodeProto]) -> list[FunctionKey]:
-    return [(plain_domain(n.domain), n.op_type, n.overload) for n in nodes_in(nodes)]
 
 
 def function_key(function: FunctionProto) -> FunctionKey:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,6 +63,22 @@ def bodies_of(attribute: AttributeProto) -> Iterator[tuple[str, GraphProto]]:
         yield attribute.name, attribute.g
     for index, body in enumerate(attribute.graphs):
         yield f"{attribute.name}[{index}]", body
+
+
+def nodes_in(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for _, body in bodies_of(attribute):
+                yield from nodes_in(body.node)
+
+
+def callees(nodes: Iterable[NodeProto]) -> list[FunctionKey]:
+    return [(plain_domain(n.domain), n.op_type, n.overload) for n in nodes_in(nodes)]
+
+
+def is_training(domain: str, op_type: str, outputs: int) -> bool:
+    return op_type == "BatchNormalization" and outputs > 1 and not domain
 
 
 def shell(message: Any, *without: str) -> Any:
@@ -258,6 +275,15 @@ class _Scope:
 class LocalFunction:
     proto: FunctionProto
     decoder: Decoder
+
+    @cached_property
+    def trains(self) -> bool:
+        """Whether it, or a function that it calls, updates running statistics."""
+        called = filter(None, map(self.decoder.functions.get, callees(self.proto.node)))
+        return any(
+            is_training(plain_domain(node.domain), node.op_type, len(node.output))
+            for node in nodes_in(self.proto.node)
+        ) or any(function.trains for function in called)
 
     def instantiate(self, call: Node) -> Graph:
         """The body, with the call's attributes in place of references to them."""

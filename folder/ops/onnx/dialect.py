@@ -16,6 +16,7 @@ from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
 from folder.ops.onnx import long_tail, messages
+from folder.ops.onnx.decoding import LocalFunction, is_training
 from folder.ops.op import Op
 from folder.ops.registry import DIALECTS
 from folder_kernels.dtypes import BFLOAT16, COMPILED, NARROW_FLOATS, NARROW_INTEGERS
@@ -89,8 +90,9 @@ class Onnx(Dialect):
 
     def overwritten_by(self, node: Node) -> Sequence[Value | None]:
         """In training, ONNX Runtime updates the running mean and variance where they lie."""
-        trains = node.op_type == "BatchNormalization" and len(node.outputs) > 1
-        return node.inputs[3:5] if trains and not node.domain else ()
+        if isinstance(node.function, LocalFunction):
+            return node.inputs if node.function.trains else ()
+        return node.inputs[3:5] if is_training(node.domain, node.op_type, len(node.outputs)) else ()
 
     def declared_type(self, port: Port) -> Type | None:
         return port.type or (port.proto and messages.decode_type(port.proto.type))
