@@ -36,8 +36,8 @@ FUNCTIONS = f"""
         "y = lab.Own(x, scale, bias)",
         f"""m = {MEAN}  n = Constant<value_int=2>()
         z, last = Loop(n, "", x, m) <body = b (int64 i, bool c, float[2,2,3] p, float[2] mean)
-            => (bool d, float[2,2,3] q, float[2] a) {{
-            d = Identity(c)  {TRAINING.replace("y,", "q,")} }}>  y = Neg(z)""",
+            => (bool d, float[2,2,3] q, float[2] r) {{
+            d = Identity(c)  r = Neg(bias)  {TRAINING.replace("y,", "q,")} }}>  y = Neg(z)""",
     ],
     ids=["stored", "computed", "captured", "view", "returned", "call", "nested", "own", "carried"],
 )
