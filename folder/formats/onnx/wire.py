@@ -25,6 +25,7 @@ FLOAT_DATA, RAW_DATA, DOUBLE_DATA = 4, 9, 10
 _DATA_FIELDS = frozenset({FLOAT_DATA, 5, 6, 7, RAW_DATA, DOUBLE_DATA, 11})
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _MOST_DEPTH = 90
+_MAPPED_BYTES = 16 << 20
 TOKEN_BYTES = 32
 
 
@@ -127,6 +128,12 @@ def size_of(pieces: list[Piece]) -> int:
     return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
 
 
+def _release_pages(data: Buffer) -> None:
+    """Reading one tag can map megabytes of the weights around it."""
+    if isinstance(data, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        data.madvise(mmap.MADV_DONTNEED)
+
+
 def cut(data: Buffer) -> tuple[bytes, dict[bytes, Hole]]:
     """A model without its large payloads, and where each of those lies."""
     tokens, holes = Tokens(), {}
@@ -136,6 +143,8 @@ def cut(data: Buffer) -> tuple[bytes, dict[bytes, Hole]]:
         if not width or stop - start <= SMALL_BYTES or (stop - start) % width:
             return None
         holes[token := tokens.new()] = Hole(field, start, stop - start)
+        if start // _MAPPED_BYTES != stop // _MAPPED_BYTES:
+            _release_pages(data)
         return token
 
     pieces = _rewritten(data, (0, len(data)), MODEL, lambda a, b: b - a > SMALL_BYTES, swap)
