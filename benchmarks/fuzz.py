@@ -29,14 +29,19 @@ def give_up(*_):
     raise Hung
 
 
+def restart_timers(timeout):
+    signal.setitimer(signal.ITIMER_VIRTUAL, timeout, timeout)
+    faulthandler.dump_traceback_later(60 + timeout, exit=True)  # Native code takes no signals.
+
+
 def failure(seed, recipe, checks, timeout):
     """The first property that fails, with its error."""
     check = properties.build
-    signal.setitimer(signal.ITIMER_VIRTUAL, timeout, timeout)
-    faulthandler.dump_traceback_later(60 + timeout, exit=True)  # Native code takes no signals.
+    restart_timers(timeout)
     try:
         case = properties.Case(properties.build(*recipe), seed)
         for check in checks:
+            restart_timers(timeout)
             check(case)
     except (Exception, Hung) as error:
         return check, error
@@ -116,7 +121,7 @@ def main():
     parser.add_argument("--steps", type=int, default=10, help="the most steps in a graph")
     parser.add_argument("--all", action="store_true", help="test every property on every graph")
     parser.add_argument("--no-numba", dest="numba", action="store_false", help="compile nothing")
-    parser.add_argument("--timeout", type=float, default=20, help="seconds until a graph has hung")
+    parser.add_argument("--timeout", type=float, default=20, help="seconds for each property")
     options = parser.parse_args()
     seeds, started = range(options.seed, options.seed + options.count), time.perf_counter()
     jobs = [Job(seeds[at :: options.jobs], options) for at in range(options.jobs)]
