@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from onnx import ModelProto
-
 from folder.folding import driver
 from folder.folding.driver import Folded
 from folder.folding.options import OptionArguments, Options
@@ -14,6 +12,7 @@ from folder.formats import models
 from folder.formats.onnx import encoding, reading
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
+from folder.ops.onnx_package import ModelProto
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

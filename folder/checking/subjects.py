@@ -14,7 +14,7 @@ from folder.checking.results import Shapes
 from folder.evaluation.inference import Facts, Inference, Symbols, infer
 from folder.evaluation.rules import Operands
 from folder.folding.outputs import select_outputs
-from folder.formats.onnx.reading import text_format
+from folder.formats.onnx.text import text_format
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Port, Value

@@ -3,53 +3,38 @@
 import os
 import sys
 import traceback
-from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from folder.cli import check, explain, fold, ops, partition, plan
-from folder.cli.terminal import printable
+from folder.cli.terminal import Notices, printable
 from folder.ir.errors import FolderError
 
 BAD_INPUT = 2
 READER_GONE = 141
 """As a shell reports a program that a broken pipe has ended."""
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (fold.fold, check.check, explain.explain, partition.partition, plan.plan, ops.ops):
-    app.command()(command)
 
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"folder {version('constant-folder')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _folder(
-    _: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+@click.group(
+    commands=[fold.fold, check.check, explain.explain, partition.partition, plan.plan, ops.ops]
+)
+@click.version_option(package_name="constant-folder", message="folder %(version)s")
+def app() -> None:
     """A constant folder for ONNX and TensorFlow graphs.
 
     Exit status: 0 done, 1 the models differ, 2 bad input or usage.
     """
 
 
-def _status() -> int | None:
+def _status() -> int:
+    """Not through click's `main`, which ends with 1 on a broken pipe."""
+    arguments, status = sys.argv[1:] or ["--help"], 0
     try:
-        status: int | None = app(
-            sys.argv[1:] or ["--help"], prog_name="folder", standalone_mode=False
-        )
-    except SystemExit as end:  # typer and rich end with 1 on a broken pipe.
-        if isinstance(end.__context__, BrokenPipeError):
-            raise end.__context__ from None
-        raise
+        with Notices("folder_kernels"), app.make_context("folder", arguments) as context:
+            app.invoke(context)
+    except click.exceptions.Exit as end:
+        status = end.exit_code
     sys.stdout.flush()
     return status
 
@@ -67,11 +52,11 @@ def main() -> None:
         sys.exit(_status())
     except FolderError as error:
         message = str(error)
-    except typer.TyperException as error:
+    except click.ClickException as error:
         message = error.format_message()
     except MemoryError:
         message = "out of memory"
-    except typer.Abort:
+    except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
         _drop_output()

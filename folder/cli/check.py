@@ -1,12 +1,14 @@
 """`folder check`."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
-from folder.cli.flags import AsJson, Dims, InputShapes, Names, Outputs, fold_options
+from folder.cli.flags import PATH, Command, fold_flags, json_flag, setting, with_flags
 from folder.cli.terminal import print_json, say
 from folder.ir.errors import FolderError
 
@@ -17,61 +19,49 @@ if TYPE_CHECKING:
 MODELS_DIFFER = 1
 _SHOWN = 10
 
-FeedFiles: TypeAlias = Annotated[
-    list[Path] | None,
-    Option("--feed", metavar="FILE.npz", help="Real inputs, by name, instead of generated ones."),
-]
-Rtol: TypeAlias = Annotated[
-    float | None, Option(metavar="X", help="Relative tolerance. Default: 1e-4 for float32.")
-]
-Atol: TypeAlias = Annotated[
-    float | None,
-    Option(metavar="X", help="Absolute tolerance. Default: rtol * min(median magnitude, 1)."),
-]
-Seed: TypeAlias = Annotated[int, Option(metavar="N", min=0, help="For the generated inputs.")]
-Runtime: TypeAlias = Annotated[
-    str, Option(metavar="auto|onnxruntime|evaluate", help="What runs the models.")
+_CHECK_FLAGS = [
+    click.option(
+        "--feed",
+        multiple=True,
+        type=PATH,
+        metavar="FILE.npz",
+        help="Real inputs, by name, instead of generated ones.",
+    ),
+    click.option(
+        "--rtol", type=float, metavar="X", help="Relative tolerance. Default: 1e-4 for float32."
+    ),
+    click.option(
+        "--atol",
+        type=float,
+        metavar="X",
+        help="Absolute tolerance. Default: rtol * min(median magnitude, 1).",
+    ),
+    setting("--seed", "N", 0, "For the generated inputs.", type=click.IntRange(0)),
+    setting("--runtime", "auto|onnxruntime|evaluate", "auto", "What runs the models."),
 ]
 
 
-def check(
-    original: Annotated[Path, Argument(metavar="A", help="The original.")],
-    folded: Annotated[Path, Argument(metavar="B", help="What any tool made of it.")],
-    *,
-    feed: FeedFiles = None,
-    rtol: Rtol = None,
-    atol: Atol = None,
-    seed: Seed = 0,
-    runtime: Runtime = "auto",
-    as_json: AsJson = False,
-    input_shape: InputShapes = None,
-    dim: Dims = None,
-    trust_dim_names: Annotated[bool, Option(help="Input dims of one name are one size.")] = True,
-    input_value: Annotated[
-        Names, Option(metavar="NAME=VALUE", help="B has this value in place of an input of A.")
-    ] = None,
-    output: Outputs = None,
-    freeze_initializers: Annotated[
-        bool, Option("--freeze-initializers", help="B's weights can no longer be fed.")
-    ] = False,
-) -> None:
+def check_flags(command: Command) -> Command:
+    return with_flags(_CHECK_FLAGS, command)
+
+
+@click.command()
+@click.argument("original", metavar="A", type=PATH)
+@click.argument("folded", metavar="B", type=PATH)
+@check_flags
+@json_flag
+@fold_flags("input_shape", "dim", "trust_dim_names", "input_value", "output", "freeze_initializers")
+def check(original: Path, folded: Path, as_json: bool, options: dict[str, Any], **how: Any) -> None:
     """Compare two models' interfaces, and their results at several sizes.
 
-    If B was made with flags that change the interface, give the same ones here.
+    A is the original, and B what any tool made of it. If B was made with flags that change the
+    interface, give the same ones here.
     """
     from folder.checking.checker import Checker
     from folder.checking.subjects import Subject
     from folder.folding.options import Options
 
-    options = fold_options(
-        input_shape,
-        dim,
-        trust_dim_names,
-        input_value,
-        output,
-        freeze_initializers=freeze_initializers,
-    )
-    settings = check_settings(feed, rtol, atol, seed, runtime)
+    settings = check_settings(**how)
     checker = Checker(Subject.of(original), Options(**options), settings)
     comparison = checker.compare(Subject.of(folded))
     if as_json:
@@ -83,11 +73,11 @@ def check(
 
 
 def check_settings(
-    paths: list[Path] | None, rtol: float | None, atol: float | None, seed: int, runtime: str
+    feed: Sequence[Path], rtol: float | None, atol: float | None, seed: int, runtime: str
 ) -> "Settings":
     from folder.checking.checker import Settings
 
-    return Settings([_read_feed(path) for path in paths or ()], rtol, atol, seed, runtime)
+    return Settings([_read_feed(path) for path in feed], rtol, atol, seed, runtime)
 
 
 def _read_feed(path: Path) -> dict[str, Any]:

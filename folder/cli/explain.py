@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument
+import click
 
-from folder.cli.flags import AsJson, with_fold_options
+from folder.cli.flags import PATH, fold_flags, json_flag
 from folder.cli.fold import fold_with_progress
 from folder.cli.terminal import print_json, say
 
@@ -17,17 +17,16 @@ if TYPE_CHECKING:
 _SHOWN = 20
 
 
-@with_fold_options
-def explain(
-    source: Annotated[Path, Argument(metavar="MODEL", help="The model before folding.")],
-    node: Annotated[
-        str | None, Argument(metavar="[NODE]", help="A node, value or weight, old or new.")
-    ] = None,
-    *,
-    as_json: AsJson = False,
-    options: dict[str, Any],
-) -> None:
-    """Say what a fold makes of a node, or why nodes stay. Nothing is written."""
+@click.command()
+@click.argument("source", metavar="MODEL", type=PATH)
+@click.argument("node", required=False)
+@json_flag
+@fold_flags()
+def explain(source: Path, node: str | None, as_json: bool, options: dict[str, Any]) -> None:
+    """Say what a fold makes of a node, or why nodes stay. Nothing is written.
+
+    MODEL is the model before folding. NODE is a node, value or weight, old or new.
+    """
     from folder.folding.report import FORMAT_VERSION
     from folder.formats import models
 

@@ -1,92 +1,113 @@
 """The options of a fold as flags, for every command that folds."""
 
 import functools
-import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from typer import Option
+import click
+from click import option
 
 from folder.ir.errors import FolderError
 
-Names: TypeAlias = list[str] | None
-AsJson: TypeAlias = Annotated[bool, Option("--json", help="Print JSON instead of text.")]
-InputShapes: TypeAlias = Annotated[
-    Names, Option(metavar="NAME:DIMS", help="Fix or name an input's dims, as x:1,3,h,w.")
-]
-Dims: TypeAlias = Annotated[
-    Names, Option(metavar="NAME=SIZE", help="Pin a named dim everywhere, as batch=1.")
-]
-Outputs: TypeAlias = Annotated[
-    Names, Option(metavar="NAME", help="Keep only these outputs; they may be inner values.")
-]
+Names: TypeAlias = Sequence[str]
+Command: TypeAlias = Callable[..., None]
+
+PATH = click.Path(path_type=Path, readable=False)
+json_flag = option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
-def fold_options(
-    input_shape: InputShapes = None,
-    dim: Dims = None,
-    trust_dim_names: Annotated[bool, Option(help="Input dims of one name are one size.")] = True,
-    input_value: Annotated[
-        Names,
-        Option(metavar="NAME=VALUE", help="Make an input a constant: JSON, or a .npy file."),
-    ] = None,
-    output: Outputs = None,
-    max_growth: Annotated[
-        str,
-        Option(metavar="BYTES", help="As 500000, 2MB or none. auto is 1%, and at least 16 KiB."),
-    ] = "auto",
-    keep: Annotated[Names, Option(metavar="NAME", help="Leave this node or weight alone.")] = None,
-    keep_op: Annotated[Names, Option(metavar="TYPE", help="Leave ops of this type alone.")] = None,
-    fold_quantized: Annotated[
-        bool, Option("--fold-quantized", help="Fold QuantizeLinear and DequantizeLinear too.")
-    ] = False,
-    freeze_initializers: Annotated[
-        bool, Option("--freeze-initializers", help="Treat weights that can be fed as constants.")
-    ] = False,
-    absorb: Annotated[bool, Option(help="Absorb constants into weights, and drop x + 0.")] = True,
-    kernels: Annotated[str, Option(metavar="auto|numba|numpy", help="Force one path.")] = "auto",
+def repeated(name: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    return option(name, multiple=True, metavar=metavar, help=text)
+
+
+def switch(name: str, text: str) -> Callable[[Command], Command]:
+    return option(name, is_flag=True, help=text)
+
+
+def _on(name: str, text: str) -> Callable[[Command], Command]:
+    return option(f"--{name}/--no-{name}", default=True, show_default=True, help=text)
+
+
+def setting(
+    name: str, metavar: str, default: Any, text: str, **more: Any
+) -> Callable[[Command], Command]:
+    return option(name, metavar=metavar, default=default, show_default=True, help=text, **more)
+
+
+_FLAGS = {
+    "input_shape": repeated(
+        "--input-shape", "NAME:DIMS", "Fix or name an input's dims, as x:1,3,h,w."
+    ),
+    "dim": repeated("--dim", "NAME=SIZE", "Pin a named dim everywhere, as batch=1."),
+    "trust_dim_names": _on("trust-dim-names", "Input dims of one name are one size."),
+    "input_value": repeated(
+        "--input-value", "NAME=VALUE", "Make an input a constant: JSON, or a .npy file."
+    ),
+    "output": repeated("--output", "NAME", "Keep only these outputs; they may be inner values."),
+    "max_growth": setting(
+        "--max-growth", "BYTES", "auto", "As 500000, 2MB or none. auto is 1%, and at least 16 KiB."
+    ),
+    "keep": repeated("--keep", "NAME", "Leave this node or weight alone."),
+    "keep_op": repeated("--keep-op", "TYPE", "Leave ops of this type alone."),
+    "fold_quantized": switch("--fold-quantized", "Fold QuantizeLinear and DequantizeLinear too."),
+    "freeze_initializers": switch(
+        "--freeze-initializers", "Treat weights that can be fed as constants."
+    ),
+    "absorb": _on("absorb", "Absorb constants into weights, and drop x + 0."),
+    "kernels": setting("--kernels", "auto|numba|numpy", "auto", "Force one path."),
+}
+
+
+def _options(
+    input_shape: Names = (),
+    dim: Names = (),
+    input_value: Names = (),
+    output: Names = (),
+    max_growth: str = "auto",
+    keep_op: Names = (),
+    **same: Any,
 ) -> dict[str, Any]:
     """The library's keyword arguments."""
     return {
         "input_shapes": _by_name("--input-shape", _shape, input_shape),
         "dims": _by_name("--dim", _dim, dim),
-        "trust_dim_names": trust_dim_names,
         "input_values": _by_name("--input-value", _value, input_value),
-        "outputs": output or None,
+        "outputs": list(output) or None,
         "max_growth": _growth(max_growth),
-        "keep": keep,
-        "keep_ops": [name.strip() for names in keep_op or () for name in names.split(",")],
-        "fold_quantized": fold_quantized,
-        "freeze_initializers": freeze_initializers,
-        "absorb": absorb,
-        "kernels": kernels,
+        "keep_ops": [name.strip() for names in keep_op for name in names.split(",")],
+        **same,
     }
 
 
-def with_fold_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give `command` all flags of `fold_options`. It gets their result as `options`."""
-    shared = inspect.signature(fold_options).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "options"]
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+def with_flags(flags: Sequence[Callable[[Command], Command]], command: Command) -> Command:
+    for flag in reversed(flags):
+        command = flag(command)
+    return command
 
-    @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        options = fold_options(**{name: arguments.pop(name) for name in shared})
-        command(**arguments, options=options)
 
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {p.name: p.annotation for p in parameters}
-    return wrapper
+def fold_flags(*chosen: str) -> Callable[[Command], Command]:
+    """Give a command these flags of a fold, or all. It gets their result as `options`."""
+    names = chosen or tuple(_FLAGS)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            options = _options(**{name: arguments.pop(name) for name in names})
+            command(**arguments, options=options)
+
+        return with_flags([_FLAGS[name] for name in names], wrapper)
+
+    return decorate
 
 
 def _by_name(flag: str, parse: Callable[[str], tuple[str, Any]], texts: Names) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for name, value in map(parse, dict.fromkeys(texts or ())):
+    for name, value in map(parse, dict.fromkeys(texts)):
         if name in found:
             raise FolderError(f"{flag} is given twice for {name!r}")
         found[name] = value

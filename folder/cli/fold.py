@@ -5,21 +5,13 @@ import os
 import time
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+import click
+from click.exceptions import Exit
 
-from folder.cli.check import (
-    MODELS_DIFFER,
-    Atol,
-    FeedFiles,
-    Rtol,
-    Runtime,
-    Seed,
-    check_settings,
-    print_comparison,
-)
-from folder.cli.flags import AsJson, with_fold_options
+from folder.cli.check import MODELS_DIFFER, check_flags, check_settings, print_comparison
+from folder.cli.flags import PATH, fold_flags, json_flag, setting, switch
 from folder.cli.terminal import print_json, print_table, progress_bar, say, size_text
 from folder.ir.errors import FolderError
 
@@ -31,39 +23,45 @@ if TYPE_CHECKING:
     from folder.ir.graph import Graph
 
 
-@with_fold_options
+@click.command()
+@click.argument("source", metavar="IN", type=PATH)
+@click.argument("target", metavar="OUT", type=PATH)
+@json_flag
+@click.option(
+    "--external-data/--no-external-data",
+    default=None,
+    help="Put weights in a file of their own. Default: as in IN, or if over 2 GB.",
+)
+@click.option("--data-file", metavar="NAME", help="That file's name. Default: OUT.data.")
+@setting(
+    "--size-threshold", "BYTES", 1024, "Smaller weights stay in the model.", type=click.IntRange(0)
+)
+@click.option(
+    "--report", "page", metavar="FILE.html", type=PATH, help="Write the report as a page."
+)
+@switch("--check", "Compare the result with IN first. A mismatch writes nothing.")
+@check_flags
+@fold_flags()
 def fold(
-    source: Annotated[Path, Argument(metavar="IN", help="An ONNX model or a frozen GraphDef.")],
-    target: Annotated[Path, Argument(metavar="OUT", help="Where the result goes. It may be IN.")],
-    *,
-    as_json: AsJson = False,
-    external_data: Annotated[
-        bool | None,
-        Option(
-            "--external-data/--no-external-data",
-            help="Put weights in a file of their own. Default: as in IN, or if over 2 GB.",
-        ),
-    ] = None,
-    data_file: Annotated[
-        str | None, Option(metavar="NAME", help="That file's name. Default: OUT.data.")
-    ] = None,
-    size_threshold: Annotated[
-        int, Option(metavar="BYTES", min=0, help="Smaller weights stay in the model.")
-    ] = 1024,
-    page: Annotated[
-        Path | None, Option("--report", metavar="FILE.html", help="Write the report as a page.")
-    ] = None,
-    check: Annotated[
-        bool, Option("--check", help="Compare the result with IN first. A mismatch writes nothing.")
-    ] = False,
-    feed: FeedFiles = None,
-    rtol: Rtol = None,
-    atol: Atol = None,
-    seed: Seed = 0,
-    runtime: Runtime = "auto",
+    source: Path,
+    target: Path,
+    as_json: bool,
+    external_data: bool | None,
+    data_file: str | None,
+    size_threshold: int,
+    page: Path | None,
+    check: bool,
+    feed: tuple[Path, ...],
+    rtol: float | None,
+    atol: float | None,
+    seed: int,
+    runtime: str,
     options: dict[str, Any],
 ) -> None:
-    """Fold a model, and write a smaller one that gives the same results."""
+    """Fold a model, and write a smaller one that gives the same results.
+
+    IN is an ONNX model or a frozen GraphDef. OUT may be IN.
+    """
     from folder.formats import files, models
 
     if data_file and external_data is False:

@@ -2,11 +2,10 @@
 
 import difflib
 from collections import Counter
-from typing import Annotated
 
-from typer import Argument
+import click
 
-from folder.cli.flags import AsJson
+from folder.cli.flags import json_flag
 from folder.cli.terminal import print_json, print_table, say
 from folder.ir.errors import FolderError
 
@@ -19,13 +18,10 @@ _MEANINGS = {
 }
 
 
-def ops(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[OP]...", help="Only these op types. Default: all.")
-    ] = None,
-    *,
-    as_json: AsJson = False,
-) -> None:
+@click.command()
+@click.argument("names", metavar="[OP]...", nargs=-1)
+@json_flag
+def ops(names: tuple[str, ...], as_json: bool) -> None:
     """List the ops that folder understands, and how it computes each."""
     from folder.ops.support import supported
 

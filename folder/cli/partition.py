@@ -4,15 +4,14 @@ import difflib
 import json
 import os
 import re
-import sys
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
-from folder.cli.flags import AsJson
-from folder.cli.terminal import print_json, print_table, printable, progress_bar, say
+from folder.cli.flags import PATH, json_flag
+from folder.cli.terminal import print_json, print_table, progress_bar, say, warn
 from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
@@ -25,17 +24,22 @@ MANIFEST, PICTURE = "manifest.json", "partitions.dot"
 _STANDARD_DOMAINS = {"": "ai.onnx"}
 
 
-def partition(
-    source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model or a frozen GraphDef.")],
-    folder: Annotated[Path, Argument(metavar="DIR", help="Where the files go. It is created.")],
-    *,
-    supported: Annotated[
-        list[str],
-        Option(metavar="OPS", help="The device's op types, as Conv,Relu, or a file of them."),
-    ],
-    as_json: AsJson = False,
-) -> None:
-    """Split a model between a device and its host, into models that run one after another."""
+@click.command()
+@click.argument("source", metavar="MODEL", type=PATH)
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option(
+    "--supported",
+    multiple=True,
+    required=True,
+    metavar="OPS",
+    help="The device's op types, as Conv,Relu, or a file of them.",
+)
+@json_flag
+def partition(source: Path, folder: Path, supported: tuple[str, ...], as_json: bool) -> None:
+    """Split a model between a device and its host, into models that run one after another.
+
+    The files go to DIR, which is created.
+    """
     from folder import planning
     from folder.formats import models
     from folder.planning.partitions import require_ends
@@ -67,10 +71,6 @@ def partition(
     print_table((*columns, "inputs", "outputs"), rows)
     say(f"partitions: {len(rows):,}; boundaries: {len(result.boundaries):,}")
     say(f"see {folder / MANIFEST} and {folder / PICTURE}")
-
-
-def _warn(text: str) -> None:
-    print(f"folder: warning: {printable(text)}", file=sys.stderr)
 
 
 def _op_types(given: str) -> list[str]:
@@ -108,7 +108,7 @@ def _check_spelling(names: Collection[str], graph: "Graph") -> None:
         hint = f"; did you mean {close[0]!r}?" if close else ""
         if len(strangers) == len(names):
             raise FolderError(f"--supported: {listed} is neither a file nor an op type{hint}")
-        _warn(f"--supported: no op type is known as {listed}{hint}")
+        warn(f"--supported: no op type is known as {listed}{hint}")
 
 
 def _manifest(graph: "Graph", result: "Partitioning", alone: list["Standalone"]) -> dict[str, Any]:
@@ -170,7 +170,7 @@ def _write(
             handle.write(text.encode())
     ours = (p for p in folder.iterdir() if re.fullmatch(r"\d+-(device|host)\.(onnx|pb)", p.name))
     if stale := sorted(set(ours) - set(paths)):
-        _warn(f"files of an earlier run, such as {stale[0]}, are left but not in the manifest")
+        warn(f"files of an earlier run, such as {stale[0]}, are left but not in the manifest")
 
 
 def _is_manifest(path: Path) -> bool:
@@ -183,7 +183,7 @@ def _is_manifest(path: Path) -> bool:
 def _warn_of_unknown_ranks(manifest: dict[str, Any], graph: "Graph") -> None:
     unranked = (b for b in manifest["boundaries"] if b["kind"] == "tensor" and b["shape"] is None)
     if graph.header.dialect == "onnx" and (first := next(unranked, None)):
-        _warn(
+        warn(
             f"the rank of {first['value']!r} is unknown, so its files declare no shape for it; "
             "ONNX Runtime accepts that, and onnx.checker does not"
         )

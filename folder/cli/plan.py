@@ -2,11 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+import click
 
-from folder.cli.flags import AsJson, Dims, InputShapes, fold_options
+from folder.cli.flags import PATH, fold_flags, json_flag, setting, switch
 from folder.cli.terminal import print_json, print_table, say, size_text
 from folder.ir.errors import FolderError
 
@@ -16,27 +16,25 @@ if TYPE_CHECKING:
 _LISTED = 10
 
 
+@click.command()
+@click.argument("source", metavar="MODEL", type=PATH)
+@setting("--alignment", "BYTES", 64, "Of each tensor that is not a view.", type=click.IntRange(1))
+@switch("--strided", "Allow views that are not contiguous.")
+@click.option("--svg", metavar="FILE", type=PATH, help="Draw offset against time in this file.")
+@json_flag
+@fold_flags("dim", "input_shape")
 def plan(
-    source: Annotated[Path, Argument(metavar="MODEL", help="An ONNX model or a frozen GraphDef.")],
-    *,
-    dim: Dims = None,
-    input_shape: InputShapes = None,
-    alignment: Annotated[
-        int, Option(metavar="BYTES", min=1, help="Of each tensor that is not a view.")
-    ] = 64,
-    strided: Annotated[
-        bool, Option("--strided", help="Allow views that are not contiguous.")
-    ] = False,
-    svg: Annotated[
-        Path | None, Option(metavar="FILE", help="Draw offset against time in this file.")
-    ] = None,
-    as_json: AsJson = False,
+    source: Path,
+    alignment: int,
+    strided: bool,
+    svg: Path | None,
+    as_json: bool,
+    options: dict[str, Any],
 ) -> None:
     """Lay out a model's tensors in one arena."""
     from folder.formats import files, models
     from folder.planning import plan_memory
 
-    options = fold_options(input_shape=input_shape, dim=dim)
     graph = models.load(source)
     if svg:
         files.check_writable(svg)

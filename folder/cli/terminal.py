@@ -1,17 +1,12 @@
 """Printing. Text from a model never becomes markup or an escape sequence."""
 
 import json
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-from rich.table import Table
-from rich.text import Text
 
 _QUIET_SECONDS = 0.5
 
@@ -25,6 +20,30 @@ def say(text: str = "") -> None:
     print(printable(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
+def warn(text: str) -> None:
+    print(f"folder: warning: {printable(text)}", file=sys.stderr)
+
+
+class Notices(logging.Handler):
+    """Within a `with` block, each distinct message of a logger is printed once."""
+
+    def __init__(self, logger: str) -> None:
+        super().__init__()
+        self._logger, self._said = logging.getLogger(logger), set[str]()
+
+    def __enter__(self) -> None:
+        self._logger.addHandler(self)
+        self._logger.setLevel(logging.INFO)
+
+    def __exit__(self, *_: object) -> None:
+        self._logger.removeHandler(self)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self._said:
+            self._said.add(text)
+            print(f"folder: {printable(text)}", file=sys.stderr)
+
+
 def print_json(data: Any) -> None:
     print(json.dumps(data))
 
@@ -32,13 +51,13 @@ def print_json(data: Any) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Columns of integers are aligned to the right."""
     rows = list(rows)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for at, title in enumerate(header):
-        numeric = all(isinstance(row[at], int) for row in rows)
-        table.add_column(title, justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(f"{x:,}" if isinstance(x, int) else printable(str(x))) for x in row))
-    Console(highlight=False).print(table)
+    cells = [[f"{x:,}" if isinstance(x, int) else printable(str(x)) for x in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *cells)]
+    sides = [
+        ">" if all(isinstance(row[at], int) for row in rows) else "<" for at in range(len(header))
+    ]
+    for line in (header, ["-" * width for width in widths], *cells):
+        say("   ".join(f"{x:{side}{n}}" for x, side, n in zip(line, sides, widths)).rstrip())
 
 
 def size_text(size: float) -> str:
@@ -51,20 +70,30 @@ def size_text(size: float) -> str:
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     """Yields `update(done, total)`. The bar shows on a terminal only, once the work is long."""
-    columns = (TextColumn(title), BarColumn(), TaskProgressColumn())
-    bar = Progress(*columns, console=Console(stderr=True), transient=True)
-    task, due = bar.add_task(title), time.monotonic() + _QUIET_SECONDS
-    on_terminal = sys.stderr.isatty()
+    due, on_terminal = time.monotonic() + _QUIET_SECONDS, sys.stderr.isatty()
+    bars: list[Any] = []
 
     def update(done: int, total: int) -> None:
         nonlocal due
         if on_terminal and (now := time.monotonic()) >= due:
             due = now + 0.1
-            bar.update(task, completed=min(done, total), total=total)
-            bar.start()
+            if not bars:
+                bars.append(_bar(title))
+            bars[0].update(bars[0].task_ids[0], completed=min(done, total), total=total)
+            bars[0].start()
 
     try:
         yield update
     finally:
-        if bar.live.is_started:
+        for bar in bars:
             bar.stop()
+
+
+def _bar(title: str) -> Any:
+    from rich.console import Console  # Only now, since importing it takes as long as a small fold.
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    columns = (TextColumn(title), BarColumn(), TaskProgressColumn())
+    bar = Progress(*columns, console=Console(stderr=True), transient=True)
+    bar.add_task(title)
+    return bar

@@ -14,7 +14,7 @@ from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node, Rank, Value
 from folder.ops import roles
 from folder.ops.registry import lookup
-from folder.ops.tf.control import DEAD, FrameEdge, Join
+from folder.ops.roles import DEAD, FrameEdge, Join
 
 Call: TypeAlias = Callable[[Node, Header, Sequence[Any]], list[Any]]
 

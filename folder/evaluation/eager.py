@@ -15,7 +15,6 @@ from folder.ir.graph import Graph, Header
 from folder.ir.nodes import CAPTURE, STRUCTURE, Node, Value
 from folder.ops.op import Body, Op, Unsupported
 from folder.ops.registry import dialect_of, lookup
-from folder.ops.tf.domain import as_bytes
 from folder_kernels import NUMPY, Kernels
 
 _ENTER = Op(STRUCTURE, "Enter", lambda: [], pure=True)
@@ -40,17 +39,15 @@ def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
 def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     """The checked feeds, by input. Inputs with a default may be left out."""
     inputs = {value.name: value for value in graph.inputs}
-    value_name = dialect_of(graph.header).value_name
-    feeds = {value_name(name): feed for name, feed in feeds.items()}
+    dialect = dialect_of(graph.header)
+    feeds = {dialect.value_name(name): feed for name, feed in feeds.items()}
     if strangers := [name for name in feeds if name not in inputs]:
         raise FolderError(f"the model has no input {strangers[0]!r}; it has {list(inputs)}")
     bound = {}
     for name, value in inputs.items():
         if name in feeds:
             declared = value.declared and value.declared.type
-            bound[value] = conformed(name, feeds[name], declared or Type())
-            if graph.header.dialect == "tf" and isinstance(bound[value], np.ndarray):
-                bound[value] = as_bytes(bound[value])
+            bound[value] = dialect.fed(conformed(name, feeds[name], declared or Type()))
         elif not value.node.inputs and not value.node.attrs.get("default"):
             raise FolderError(f"no value is given for the input {name!r}")
     return bound

@@ -15,7 +15,6 @@ from folder.evaluation.rules import Operands
 from folder.evaluation.values import concrete, fact_of
 from folder.folding.limits import FREE_WORK, Limits, WorkLimit, bytes_of
 from folder.ir.constants import (
-    PACKED_BITS,
     SMALL_BYTES,
     Array,
     Constant,
@@ -24,6 +23,7 @@ from folder.ir.constants import (
     DType,
     InMemory,
     Span,
+    packed_bits,
 )
 from folder.ir.facts import Fact, of_constant
 from folder.ir.graph import Header
@@ -70,11 +70,9 @@ class Computer:
             if shape is not None and math.prod(shape) == first.constant.size:
                 return [of_constant(first.constant.reshaped(shape), results[0].layout)]
         largest, work = self.limits.estimate(op, inputs, attrs, results)
-        if largest > SMALL_BYTES:
-            self.kernels.expect(op.kernel, _dtypes(inputs), largest)
-            if self._can_defer(op, operands, attrs, results):
-                self.limits.charge(work)
-                return self._deferred(op, operands, attrs, results, work)
+        if largest > SMALL_BYTES and self._can_defer(op, operands, attrs, results):
+            self.limits.charge(work)
+            return self._deferred(op, operands, attrs, results, work)
         elements = max((x.size for x in _constants(inputs)), default=0)
         if op.trace is not op.compute and 8 * elements > self.limits.largest_tensor:
             raise WorkLimit("an operand, widened to 64 bits, is past the limit for one tensor")
@@ -92,7 +90,6 @@ class Computer:
     def derive(self, op: Op, operands: Sequence[Constant], like: Constant) -> Constant:
         """For rewrites: the result of an op that cannot fail, with the type of `like`."""
         facts = list(map(of_constant, operands))
-        self.kernels.expect(op.kernel, _dtypes(facts), like.nbytes)
         [result] = self._deferred(op, facts, {}, [of_constant(like)], 2 * like.nbytes)
         constant: Constant = result.content
         if like.nbytes > SMALL_BYTES and result.content.steps <= MOST_DEFERRED_STEPS:
@@ -135,7 +132,10 @@ class Computer:
     ) -> list[Fact]:
         constants, facts = [x and x.constant for x in operands], []
         for output, result in enumerate(results):
-            call: Any = partial(Deferred, Call(op, self.kernels, attrs, output), constants)
+            kernels = self.kernels.chained() if op.chains else self.kernels
+            call: Any = partial(
+                Deferred, Call(op, kernels, attrs, output), constants, chains=op.chains
+            )
             facts.append(result._replace(content=call(result.dtype, result.shape, work)))
         return facts
 
@@ -162,7 +162,7 @@ class Computer:
 
     def _stored(self, array: Array) -> Constant:
         """Large results wait on disk, so that memory does not grow with the model."""
-        if array.nbytes < SPILLED_BYTES or array.dtype.hasobject or array.dtype in PACKED_BITS:
+        if array.nbytes < SPILLED_BYTES or array.dtype.hasobject or packed_bits(array.dtype):
             return InMemory(array if array.flags.owndata else array.copy())
         if self._spill is None:
             self._spill = DataFile(tempfile.TemporaryFile(), "a temporary file")  # noqa: SIM115

@@ -9,7 +9,7 @@ from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.op import Op
 from folder.ops.registry import lookup
-from folder.ops.tf.control import Fork, FrameEdge, Join
+from folder.ops.roles import Fork, FrameEdge, Join
 
 _LOOKBACK = 64
 """How many nodes are looked through for what they wait for. The rest are waited for."""

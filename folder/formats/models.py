@@ -3,13 +3,12 @@
 import mmap
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
 from folder.formats import files
-from folder.formats.graphdef import reading as graphdef_reading
-from folder.formats.graphdef import writing as graphdef_writing
-from folder.formats.onnx import reading, wire, writing
+from folder.formats.onnx import text, wire
 from folder.ir.constants import DataFile
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
@@ -50,9 +49,13 @@ def _read(path: Path, file: DataFile) -> Graph:
     with mmap.mmap(file.handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
         found = _format(path, data)
     if found == "onnx":
+        from folder.formats.onnx import reading
+
         return reading.read(path, file)
     if found == "saved model":
         raise FolderError(f"{path} {_FREEZE_IT}")
+    from folder.formats.graphdef import reading as graphdef_reading
+
     if path.suffix.lower() in _TEXT_SUFFIXES:
         return graphdef_reading.parse(files.read_text(path))
     file.handle.seek(0)
@@ -82,7 +85,7 @@ def _format(path: Path, data: mmap.mmap) -> _Format:
 
 def _is_onnx_suffix(path: Path) -> bool:
     suffix = path.suffix.lower()
-    return suffix == ".onnx" or (suffix not in _TEXT_SUFFIXES and bool(reading.text_format(path)))
+    return suffix == ".onnx" or (suffix not in _TEXT_SUFFIXES and bool(text.text_format(path)))
 
 
 def save(
@@ -90,10 +93,12 @@ def save(
     path: Path,
     external_data: bool | str | None = None,
     size_threshold: int = SIZE_THRESHOLD,
-    progress: writing.Progress = lambda done, total: None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
     """Returns the bytes written."""
     if graph.header.dialect != "tf":
+        from folder.formats.onnx import writing
+
         return writing.write(graph, path, external_data, size_threshold, progress)
     if _is_onnx_suffix(path):
         raise FolderError(
@@ -102,5 +107,7 @@ def save(
         )
     if external_data:
         raise FolderError(f"cannot write {path}: a GraphDef has no external data")
+    from folder.formats.graphdef import writing as graphdef_writing
+
     as_text = path.suffix.lower() in _TEXT_SUFFIXES
     return graphdef_writing.write(graph, path, as_text=as_text, progress=progress)

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,15 +21,16 @@ DType: TypeAlias = np.dtype[Any]
 SMALL_BYTES = 1 << 14
 """Constants up to this size are computed at once and kept in memory."""
 
-PACKED_BITS: dict[DType, int] = {
-    np.dtype(getattr(ml_dtypes, name)): bits
-    for bits, names in {
-        2: ("int2", "uint2"),
-        4: ("int4", "uint4", "float4_e2m1fn"),
-        6: ("float6_e2m3fn", "float6_e3m2fn"),
-    }.items()
-    for name in names
+_PACKED_BITS = {
+    **dict.fromkeys(("int2", "uint2"), 2),
+    **dict.fromkeys(("int4", "uint4", "float4_e2m1fn"), 4),
+    **dict.fromkeys(("float6_e2m3fn", "float6_e3m2fn"), 6),
 }
+
+
+def packed_bits(dtype: DType) -> int | None:
+    """The width of a type that takes less than a byte in a file."""
+    return _PACKED_BITS.get(dtype.type.__name__)
 
 
 class Constant:
@@ -58,7 +58,7 @@ class Constant:
 
 
 def stored_bytes(dtype: DType, shape: Sequence[int]) -> int:
-    return -(-math.prod(shape) * PACKED_BITS.get(dtype, 8 * dtype.itemsize) // 8)
+    return -(-math.prod(shape) * (packed_bits(dtype) or 8 * dtype.itemsize) // 8)
 
 
 class InMemory(Constant):
@@ -126,8 +126,8 @@ class Span(Constant):
 
     def read(self) -> Array:
         data = self.file.map(self.offset, self.nbytes)
-        if self.unpack:
-            data = self.unpack(data, PACKED_BITS[self.dtype], self.size)
+        if self.unpack and (bits := packed_bits(self.dtype)):
+            data = self.unpack(data, bits, self.size)
         return data.view(self.dtype).reshape(self.shape)
 
     def reshaped(self, shape: tuple[int, ...]) -> Constant:
@@ -135,9 +135,12 @@ class Span(Constant):
 
 
 class Deferred(Constant):
-    """`call(*operands)`, made again at each read. The call must be known not to fail."""
+    """`call(*operands)`, made again at each read. The call must be known not to fail.
 
-    __slots__ = ("call", "operands", "own_work", "steps")
+    A call that `chains` may take and return stand-ins for arrays, which `numpy.asarray` computes.
+    """
+
+    __slots__ = ("call", "chains", "operands", "own_work", "steps")
 
     def __init__(
         self,
@@ -146,9 +149,11 @@ class Deferred(Constant):
         dtype: DType,
         shape: tuple[int, ...],
         work: int = 0,
+        *,
+        chains: bool = False,
     ) -> None:
         super().__init__(dtype, shape)
-        self.call, self.operands, self.own_work = call, operands, work
+        self.call, self.operands, self.own_work, self.chains = call, operands, work, chains
         self.steps: int = 1 + sum(x.steps for x in operands if isinstance(x, Deferred))
 
     @property
@@ -171,6 +176,7 @@ class Deferred(Constant):
     def read(self) -> Array:
         order = self.pending()
         uses = Counter(x for step in order for x in step.operands)
+        chained = {x for step in order if step.chains for x in step.operands if uses[x] == 1}
         results: dict[Constant, Array] = {}
 
         def take(x: Constant) -> Array:
@@ -182,4 +188,6 @@ class Deferred(Constant):
         with np.errstate(all="ignore"):
             for step in order:
                 results[step] = step.call(*(x and take(x) for x in step.operands))
+                if step not in chained:
+                    results[step] = np.asarray(results[step])
         return results[self]

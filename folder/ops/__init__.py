@@ -1,5 +1,1 @@
-"""What each op means. Importing this declares the built-in ones."""
-
-from folder.ops import ge, onnx, tf
-
-__all__ = ["ge", "onnx", "tf"]
+"""What each op means. The registry imports a built-in domain when a model first needs it."""

@@ -85,6 +85,10 @@ class Dialect(ABC):
         """The name that the graph uses for a value that a user names."""
         return name
 
+    def fed(self, value: Any) -> Any:
+        """A user's value for an input, as this dialect's ops expect it."""
+        return value
+
     def declared_type(self, port: Port) -> Type | None:
         """Annotations are many and seldom needed, so a dialect may decode them only here."""
         return port.type

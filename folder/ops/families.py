@@ -154,7 +154,8 @@ def unary(domain: Domain, op_type: str, name: str, kinds: str = FLOAT, **more: A
         return k.unary(name, x)
 
     trace = per_element(SYMBOLIC.get(name))
-    domain.declare(op_type, infer, compute, trace=trace, total=True, kernel=name, **more)
+    shared = {"trace": trace, "total": True, "kernel": name, "chains": True}
+    domain.declare(op_type, infer, compute, **shared | more)
 
 
 def binary(domain: Domain, op_type: str, name: str, kinds: str = NUMBER, **more: Any) -> None:
@@ -172,7 +173,8 @@ def binary(domain: Domain, op_type: str, name: str, kinds: str = NUMBER, **more:
         return is_float(a.dtype) or name not in (*DIVISIONS, "power")
 
     shared = {"fold": _NEUTRAL.get(name), "role": _affine(name), "total": total, "kernel": name}
-    domain.declare(op_type, infer, compute, trace=per_element(SYMBOLIC.get(name)), **shared | more)
+    trace = per_element(SYMBOLIC.get(name))
+    domain.declare(op_type, infer, compute, trace=trace, chains=True, **shared | more)
 
 
 def in_float32(function: Compute) -> Compute:

@@ -94,6 +94,8 @@ class Op:
     """`compute` cannot fail once `infer` has accepted the facts, so it may be deferred."""
     kernel: str | None = None
     """The primitive that does most of the work."""
+    chains: bool = False
+    """`compute` only hands its operands to kernels that take chains: see `Kernels.chained`."""
     work: Callable[..., int] | None = None
     """`(result, *facts, **attrs)`: nanoseconds, roughly, where the bytes touched are no guide."""
     role: Any = None

@@ -1,6 +1,8 @@
 """All declared ops, by domain, name and opset."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 from folder.ir.graph import Header
@@ -11,7 +13,21 @@ from folder.ops.op import Compute, Op, Rule
 _F = TypeVar("_F", bound=Compute)
 
 _declared: dict[tuple[str, str], list[Op]] = {}
-DIALECTS: dict[str, type[Dialect]] = {}
+_DIALECTS = {"onnx": ("onnx.dialect", "Onnx"), "tf": ("tf.dialect", "TensorFlow")}
+_BUILT_IN = {"": "onnx", "tf": "tf", "ge": "ge"}
+"""The package of `folder.ops` that declares each domain."""
+
+
+@cache
+def _load(domain: str) -> None:
+    import_module(f"folder.ops.{_BUILT_IN[domain]}")
+
+
+@cache
+def _dialect(name: str) -> type[Dialect]:
+    module, title = _DIALECTS[name]
+    found: type[Dialect] = getattr(import_module(f"folder.ops.{module}"), title)
+    return found
 
 
 def register(op: Op) -> Op:
@@ -22,16 +38,20 @@ def register(op: Op) -> Op:
 
 
 def declared() -> Iterator[Op]:
+    for domain in _BUILT_IN:
+        _load(domain)
     for key in sorted(_declared):
         yield from reversed(_declared[key])
 
 
 def op_names() -> set[str]:
     """The op types that are declared here or in a dialect's standard."""
-    return {name for _, name in _declared}.union(*(d.standard_ops() for d in DIALECTS.values()))
+    return {op.name for op in declared()}.union(*(_dialect(d).standard_ops() for d in _DIALECTS))
 
 
 def find(domain: str, name: str, version: int) -> Op | None:
+    if domain in _BUILT_IN:
+        _load(domain)
     for op in _declared.get((domain, name), ()):
         if op.since <= version:
             return op
@@ -44,14 +64,14 @@ def lookup(node: Node, header: Header) -> Op | None:
         return None
     op = find(node.domain, node.op_type, node.version)
     if op is None:
-        return DIALECTS[header.dialect].fallback(node)
+        return _dialect(header.dialect).fallback(node)
     if node.attrs and op.attributes is not None and not op.attributes.issuperset(node.attrs):
         return None
-    return op if DIALECTS[header.dialect].understands(node) else None
+    return op if _dialect(header.dialect).understands(node) else None
 
 
 def dialect_of(header: Header) -> Dialect:
-    return DIALECTS[header.dialect](header)
+    return _dialect(header.dialect)(header)
 
 
 class Domain:

@@ -54,6 +54,28 @@ class Gate:
     """Its outputs belong to a branch or a loop frame, which nothing may leave."""
 
 
+DEAD = object()
+"""At run time: the value on a branch that is not taken. What reads it is dead too."""
+
+
+@dataclass(frozen=True)
+class Fork(Gate):
+    """Only one output is alive, so a control edge from the node does not name a branch."""
+
+
+@dataclass(frozen=True)
+class Join(Gate):
+    """It is alive if any operand is, whatever its control edges are."""
+
+
+@dataclass(frozen=True)
+class FrameEdge(Gate):
+    depth: int = 0
+    """1 into a frame, -1 out of it, and 0 within."""
+    advances: bool = False
+    """The output belongs to the next iteration."""
+
+
 @dataclass(frozen=True)
 class Choice:
     """Exactly one of its bodies runs, once, and gives its outputs."""

@@ -10,7 +10,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.registry import lookup
-from folder.ops.tf.control import Fork, FrameEdge, Join
+from folder.ops.roles import Fork, FrameEdge, Join
 
 
 class _Branch(NamedTuple):

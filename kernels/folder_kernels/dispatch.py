@@ -14,15 +14,13 @@ from folder_kernels.dtypes import COMPILED, HALVES, Array, DType, widened
 Mode: TypeAlias = Literal["auto", "numba", "numpy"]
 
 LARGE_BYTES = 1 << 18
-"""Below this, a call's overhead outweighs a faster loop."""
-START_BYTES = 1 << 28
-"""Importing numba and loading a kernel takes as long as NumPy needs for about this much."""
+"""Below this, laying out a call takes longer than the faster loop saves."""
 
 _MOVERS = frozenset({"copy", "concat", "gather", "where"})
-# NumPy has SIMD routines for the rest (exp, power, extremum), or is as fast as a plain loop.
-_FASTER_COMPILED = frozenset(
-    {"copy", "cast", "gather", "reduce", "quantize", "dequantize", "pack", "unpack", "erf", "erfc"}
-    | {"add", "subtract", "multiply", "divide", "maximum", "minimum", "where"}
+# NumPy has SIMD routines for these, and numba calls the C library for each element.
+_FASTER_IN_NUMPY = frozenset(
+    {"expm1", "log", "log1p", "power", "sin", "cos", "tan", "arcsin", "arccos", "arctan"}
+    | {"sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"}
 )
 
 
@@ -36,45 +34,44 @@ class Kernels:
     def __init__(self, mode: Mode = "auto") -> None:
         self.mode = mode
         self.compiled_calls = 0
-        self._expected_bytes = 0
+        self._chains = False
 
-    def expect(self, kernel: str | None, dtypes: Sequence[DType], size: int) -> None:
-        """Announce work, so that "auto" knows when starting numba pays."""
-        if self._gains(kernel, dtypes, size):
-            self._expected_bytes += size
+    def chained(self) -> "Kernels":
+        """Kernels whose `unary`, `binary`, `cast` and `transpose` take a chain for any array, and
+        may return one. Its steps make one pass over the bytes, once `numpy.asarray` asks."""
+        kernels = Kernels(self.mode)
+        kernels._chains = True
+        return kernels
+
+    def unchained(self) -> "Kernels":
+        return Kernels(self.mode) if self._chains else self
 
     def compiles(self, kernel: str | None, dtypes: Sequence[DType], size: int) -> bool:
         """Whether numba runs this kernel, for operand types and a largest array of `size` bytes."""
         if self.mode == "auto":
-            return self._expected_bytes >= START_BYTES and self._gains(kernel, dtypes, size)
+            gains = size >= LARGE_BYTES and (kernel not in _FASTER_IN_NUMPY or dtypes[0] in HALVES)
+            return gains and _supports(kernel, dtypes)
         return self.mode == "numba" and size > 0 and _supports(kernel, dtypes)
 
-    def _gains(self, kernel: str | None, dtypes: Sequence[DType], size: int) -> bool:
-        return (
-            size >= LARGE_BYTES
-            and _supports(kernel, dtypes)
-            and (kernel in _FASTER_COMPILED or (kernel not in _MOVERS and dtypes[0] in HALVES))
-        )
-
-    def _path(self, kernel: str, size: int, *dtypes: DType) -> Any:
-        if self.mode == "numpy" or not self.compiles(kernel, dtypes, size):
-            return twins
+    def _run(
+        self, kernel: str, size: int, dtypes: Sequence[DType], *arguments: Any, name: str = ""
+    ) -> Array:
+        """`name` is that of the function, for a kernel that takes one as its first argument."""
+        if self.mode == "numpy" or not self.compiles(name or kernel, dtypes, size):
+            given = map(_computed, arguments) if self._chains else arguments
+            result: Array = getattr(twins, kernel)(*given)
+            return result
         self.compiled_calls += 1
-        return import_module("folder_kernels.compiled")
-
-    def _run(self, kernel: str, size: int, dtypes: Sequence[DType], *arguments: Any) -> Array:
-        result: Array = getattr(self._path(kernel, size, *dtypes), kernel)(*arguments)
-        return result
+        result = getattr(import_module("folder_kernels.compiled"), kernel)(*arguments)
+        return result if self._chains else np.asarray(result)
 
     def unary(self, name: str, x: Array) -> Array:
-        result: Array = self._path(name, x.nbytes, x.dtype).unary(name, x)
-        return result
+        return self._run("unary", x.nbytes, [x.dtype], name, x, name=name)
 
     def binary(self, name: str, a: Array, b: Array) -> Array:
         """Broadcasts. `divide` truncates integers, and `remainder` has the sign of `b`."""
         domains.check_binary(name, a, b)
-        result: Array = self._path(name, _spread(a, b), a.dtype).binary(name, a, b)
-        return result
+        return self._run("binary", _spread(a, b), [a.dtype], name, a, b, name=name)
 
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         if a.dtype != b.dtype:
@@ -93,7 +90,8 @@ class Kernels:
         return x if x.flags.c_contiguous else self._run("copy", x.nbytes, [x.dtype], x)
 
     def transpose(self, x: Array, order: Sequence[int] | None) -> Array:
-        return self.copy(x.transpose(order))
+        view = x.transpose(order)
+        return self.copy(view) if isinstance(view, np.ndarray) else view
 
     def concat(self, parts: Sequence[Array], axis: int) -> Array:
         first = parts[0]
@@ -128,10 +126,7 @@ class Kernels:
     def reduce(self, combine: str, x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:
         """Floats are summed and multiplied in float64; integers wrap."""
         axes = tuple(sorted({np.lib.array_utils.normalize_axis_index(a, x.ndim) for a in axes}))
-        kernel = "reduce" if combine in ("add", "multiply") else "extremum"
-        result: Array = (
-            self._path(kernel, x.nbytes, x.dtype).reduce(combine, x, axes) if axes else x
-        )
+        result = self._run("reduce", x.nbytes, [x.dtype], combine, x, axes) if axes else x
         return np.expand_dims(result, axes) if keepdims else result
 
     def scan(self, combine: str, x: Array, axis: int) -> Array:
@@ -170,7 +165,11 @@ def _supports(kernel: str | None, dtypes: Sequence[DType]) -> bool:
         return not dtypes[0].hasobject and dtypes[0].itemsize in (1, 2, 4, 8)
     if kernel == "dequantize" and dtypes[0].kind not in "iu":
         return False
-    return kernel is not None and COMPILED.issuperset(dtypes)
+    return kernel is not None and all(dtype in COMPILED for dtype in dtypes)
+
+
+def _computed(argument: Any) -> Any:
+    return np.asarray(argument) if hasattr(argument, "__array__") else argument
 
 
 def _spread(first: Array, *others: Array) -> int:

@@ -1,9 +1,8 @@
 """Operands for which a kernel has no defined result. Runtimes disagree there, so we refuse."""
 
-import ml_dtypes
 import numpy as np
 
-from folder_kernels.dtypes import Array, DType, is_float, is_integer, widened
+from folder_kernels.dtypes import Array, DType, is_float, is_integer, limits, widened
 
 DIVISIONS = frozenset({"divide", "floor_divide", "remainder", "fmod"})
 
@@ -18,18 +17,19 @@ def check_binary(name: str, a: Array, b: Array) -> None:
     if a.dtype.kind not in "iu" or not (a.size and b.size):
         return
     if name in DIVISIONS:
+        a, b = np.asarray(a), np.asarray(b)
         if not b.all():
             raise KernelError("integer division by zero")
         if a.dtype.kind == "i" and ((b == -1) & (a == np.iinfo(a.dtype).min)).any():
             raise KernelError("integer division overflows")
-    elif name == "power" and (b < 0).any():
+    elif name == "power" and (np.asarray(b) < 0).any():
         raise KernelError("an integer is raised to a negative power")
 
 
 def check_cast(x: Array, dtype: DType) -> None:
     if x.size and is_float(x.dtype) and is_integer(dtype):
-        limits, wide = ml_dtypes.iinfo(dtype), widened(x)
-        if not limits.min - 1 < float(wide.min()) <= float(wide.max()) < limits.max + 1:
+        fits, wide = limits(dtype), widened(np.asarray(x))
+        if not fits.min - 1 < float(wide.min()) <= float(wide.max()) < fits.max + 1:
             raise KernelError(f"a float does not fit {dtype}")
 
 

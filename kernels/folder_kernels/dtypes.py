@@ -1,8 +1,14 @@
-"""Families of element types."""
+"""Families of element types.
 
+Importing ml_dtypes can take longer than a whole fold, so its types are known here by name, and it
+is imported only for a model that has one of them.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,37 +17,71 @@ DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 
-def _named(*names: str) -> frozenset[DType]:
-    return frozenset(np.dtype(getattr(ml_dtypes, name, name)) for name in names)
+@cache
+def named(name: str) -> DType:
+    is_numpys = name == "object" or hasattr(np, name)
+    return np.dtype(name if is_numpys else getattr(import_module("ml_dtypes"), name))
 
 
-INTEGERS = _named("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-NARROW_INTEGERS = _named("int4", "uint4", "int2", "uint2")
-HALVES = frozenset({FLOAT16, BFLOAT16})
-FLOATS = HALVES | {FLOAT32, FLOAT64}
-NARROW_FLOATS = _named(
-    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
-    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+@cache
+def name_of(dtype: DType) -> str:
+    """Remembered, since NumPy spells a name anew each time. A foreign byte order has no family."""
+    return dtype.name if dtype.isnative else dtype.str
+
+
+class Family:
+    """A set of element types."""
+
+    def __init__(self, names: str) -> None:
+        self.names = frozenset(names.split())
+
+    def __contains__(self, dtype: object) -> bool:
+        return isinstance(dtype, np.dtype) and name_of(dtype) in self.names
+
+    def __or__(self, other: "Family") -> "Family":
+        return Family(" ".join(self.names | other.names))
+
+    def __iter__(self) -> Iterator[DType]:
+        return map(named, sorted(self.names))
+
+
+INTEGERS = Family("int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+NARROW_INTEGERS = Family("int4 uint4 int2 uint2")
+HALVES = Family("float16 bfloat16")
+FLOATS = HALVES | Family("float32 float64")
+NARROW_FLOATS = Family(
+    "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
+    " float6_e2m3fn float6_e3m2fn float4_e2m1fn"
 )
-COMPILED = INTEGERS | FLOATS | {BOOL}
+COMPILED = INTEGERS | FLOATS | Family("bool")
+
+_ALL_FLOATS = FLOATS | NARROW_FLOATS
+_ALL_INTEGERS = INTEGERS | NARROW_INTEGERS
+_COMPUTED_IN_FLOAT32 = HALVES | NARROW_FLOATS
 
 
 def is_float(dtype: DType | None) -> bool:
-    return dtype in FLOATS or dtype in NARROW_FLOATS
+    return dtype in _ALL_FLOATS
 
 
 def is_integer(dtype: DType | None) -> bool:
-    return dtype in INTEGERS or dtype in NARROW_INTEGERS
+    return dtype in _ALL_INTEGERS
+
+
+@cache
+def limits(dtype: DType) -> Any:
+    """The `finfo` or `iinfo` of any numeric type."""
+    home = import_module(dtype.type.__module__)
+    return (home.iinfo if is_integer(dtype) else home.finfo)(dtype)
 
 
 def widened(x: Array) -> Array:
     """`x` in the type that its arithmetic is done in."""
-    if x.dtype in HALVES or x.dtype in NARROW_FLOATS:
+    if x.dtype in _COMPUTED_IN_FLOAT32:
         return x.astype(np.float32)
     return x.astype(np.int8) if x.dtype in NARROW_INTEGERS else x
 
@@ -51,6 +91,5 @@ def extreme(dtype: DType, *, highest: bool) -> Any:
     if dtype == BOOL:
         return highest
     if is_integer(dtype):
-        limits = ml_dtypes.iinfo(dtype)
-        return limits.max if highest else limits.min
+        return limits(dtype).max if highest else limits(dtype).min
     return np.inf if highest else -np.inf

@@ -26,3 +26,7 @@ PREDICATES = frozenset(
 )
 # What a reduction, scan or scatter may combine with.
 COMBINERS = ("add", "multiply", "maximum", "minimum")
+LANES = 256
+"""A reduction's independent partial results along a row, which let its loop be vectorised."""
+PIECE = 1 << 16
+"""A long row is reduced in pieces of this length, whatever the number of threads."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from folder_kernels.dtypes import (
@@ -15,6 +14,7 @@ from folder_kernels.dtypes import (
     extreme,
     is_float,
     is_integer,
+    limits,
     widened,
 )
 from folder_kernels.functions import BINARY, PREDICATES, UNARY
@@ -98,9 +98,9 @@ def scan(combine: str, x: Array, axis: int) -> Array:
 
 
 def quantize(x: Array, scale: Array, zero: Array) -> Array:
-    limits = ml_dtypes.iinfo(zero.dtype)
+    lowest, highest = limits(zero.dtype).min, limits(zero.dtype).max
     steps = np.rint(widened(x) / widened(scale)) + widened(zero).astype(np.float32)
-    return np.asarray(np.clip(steps, limits.min, limits.max)).astype(np.int32).astype(zero.dtype)
+    return np.asarray(np.clip(steps, lowest, highest)).astype(np.int32).astype(zero.dtype)
 
 
 def dequantize(x: Array, scale: Array, zero: Array) -> Array:

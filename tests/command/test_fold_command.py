@@ -150,7 +150,7 @@ def test_help_loads_neither_numba_nor_onnx():
     command = [sys.executable, "-X", "importtime", "-m", "folder", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "typer" in loaded and not loaded & {"numba", "onnx", "numpy"}
+    assert "click" in loaded and not loaded & {"numba", "onnx", "numpy"}
 
 
 def test_version(command):

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from folder_kernels import NUMPY, KernelError, Kernels, reusing_buffers
-from folder_kernels.dtypes import BFLOAT16, COMPILED, FLOAT16, FLOATS, INTEGERS, widened
+from folder_kernels.dtypes import COMPILED, FLOAT16, FLOATS, INTEGERS, named, widened
 from folder_kernels.functions import BINARY, COMBINERS, UNARY
 
+BFLOAT16 = named("bfloat16")
 DTYPES = sorted(COMPILED, key=str)
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5)
 FULL_SHAPES = arrays.array_shapes(min_dims=1, max_dims=4, max_side=5)
@@ -190,3 +191,34 @@ def test_a_buffer_is_reused_only_once_its_last_view_is_gone():
         assert other.ctypes.data != address
         del row
         assert kernels.transpose(x, None).ctypes.data == address
+
+
+def test_exp_of_every_magnitude():
+    x = np.concatenate([np.linspace(-110, 95, 400_001), [np.nan, np.inf, -np.inf]]).astype("f4")
+    with np.errstate(all="ignore"):
+        want = np.exp(x.astype(np.float64)).astype(np.float32)
+    got = Kernels("numba").unary("exp", x)
+    np.testing.assert_allclose(got, want, rtol=2**-23, atol=2**-149)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_transpose_that_is_written_past_the_caches(dtype):
+    assert agree("transpose", sample(dtype, (2053, 8200 // np.dtype(dtype).itemsize)), None)
+
+
+@given(st.data(), arrays.array_shapes(min_dims=1, max_dims=3, max_side=20), SEEDS)
+def test_a_chain_gives_what_its_steps_give(data, shape, seed):
+    chained = Kernels("numba").chained()
+    want = got = sample("float16", shape, seed)
+    for step in data.draw(st.lists(st.sampled_from("cmst"), max_size=5)):
+        order = data.draw(st.permutations(range(want.ndim)))
+        other = sample(want.dtype, [data.draw(st.sampled_from([1, n])) for n in want.shape], seed)
+        apply = {
+            "c": lambda k, x: k.cast(x, np.dtype("f4" if x.dtype == FLOAT16 else "f2")),
+            "m": lambda k, x, other=other: k.binary("multiply", x, other),
+            "s": lambda k, x, other=other: k.binary("subtract", other, x),
+            "t": lambda k, x, order=order: k.transpose(x, order),
+        }[step]
+        with np.errstate(all="ignore"):
+            want, got = apply(NUMPY, want), apply(chained, got)
+    np.testing.assert_array_equal(np.asarray(got), want, strict=True)

@@ -6,8 +6,8 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from onnx.defs import onnx_opset_version
-from typer.testing import CliRunner
 
 import folder
 from folder.cli.app import app

@@ -30,6 +30,7 @@ def test_a_partitioned_run_equals_plain_evaluation(example, seed):
 @given(graphs().filter(run_twice_the_same), st.booleans())
 def test_an_arena_run_equals_plain_evaluation(example, strided):
     feeds = example.feeds[0]
-    shapes = {name: array.shape for name, array in feeds.items()}
+    defaults = {x.name: x.node.attrs.get("default") for x in example.graph.inputs}
+    shapes = {name: array.shape for name, array in (defaults | feeds).items()}
     plan = folder.plan_memory(example.graph, input_shapes=shapes, strided=strided)
     assert_same(plan.run(feeds), folder.evaluate(example.graph, feeds))

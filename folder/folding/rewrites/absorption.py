@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from folder.folding.report import Stay
@@ -14,7 +13,7 @@ from folder.ops import roles
 from folder.ops.dialect import Ingredient, Recipe
 from folder.ops.families import inspected
 from folder.ops.op import Op
-from folder_kernels import Kernels
+from folder_kernels import Kernels, dtypes
 from folder_kernels.dtypes import FLOATS, HALVES, widened
 
 _OFF = Stay("policy", "it could be absorbed into a weight", "--absorb")
@@ -26,7 +25,7 @@ def _scaled(k: Kernels, weight: Array, factors: Array) -> Array:
     return k.cast(k.binary("multiply", k.cast(weight, factors.dtype), factors), weight.dtype)
 
 
-_SCALE = Op("", "Mul", lambda *_: [], _scaled, kernel="multiply")
+_SCALE = Op("", "Mul", lambda *_: [], _scaled, kernel="multiply", chains=True)
 
 
 class _Layer(NamedTuple):
@@ -175,14 +174,14 @@ def _scaled_weight(
 
 def _fits(values: Array, dtype: DType) -> bool:
     """Whether the values neither overflow nor, as a whole, sink to where precision is lost."""
-    limits, largest = ml_dtypes.finfo(dtype), float(np.abs(values).max(initial=0))
+    limits, largest = dtypes.limits(dtype), float(np.abs(values).max(initial=0))
     return largest == 0 or float(limits.tiny) <= largest <= float(limits.max)
 
 
 def _stays_in_range(site: Site, weight: Constant, factors: Array) -> bool:
     """Each channel's largest weight must stay finite, and far enough above the subnormals that
     the smaller ones lose no more than rounding the largest does."""
-    limits, array = ml_dtypes.finfo(weight.dtype), widened(site.run.computer.read(weight))
+    limits, array = dtypes.limits(weight.dtype), widened(site.run.computer.read(weight))
     shape = (1,) * (array.ndim - factors.ndim) + factors.shape
     others = tuple(axis for axis, size in enumerate(shape) if size == 1)
     before = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))

@@ -13,8 +13,8 @@ from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.dialect import Recipe
 from folder.ops.op import Op
+from folder.ops.roles import Join
 from folder.ops.shapes import scalar
-from folder.ops.tf.control import Join
 
 _WHY = "its predicate is known"
 _DEAD_OUTPUT = Stay("interface", "an output of the graph depends on the branch that is not taken")

@@ -28,7 +28,7 @@ def skip_a_round_trip(site: Site, node: Node, _: Op) -> Change | None:
 
 
 def _holds_all(wide: DType | None, narrow: DType | None) -> bool:
-    if wide not in COMPILED or narrow not in COMPILED:
+    if wide is None or narrow is None or wide not in COMPILED or narrow not in COMPILED:
         return False
     if narrow in INTEGERS and wide in FLOATS and wide.itemsize <= narrow.itemsize:
         return False  # NumPy calls int64 to float64 safe.

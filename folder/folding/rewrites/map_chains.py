@@ -7,7 +7,6 @@ from folder.folding.rewrites.engine import Site, named, rule
 from folder.ir.facts import Fact
 from folder.ir.nodes import Node
 from folder.ops.op import Op
-from folder.ops.tf.maps import Key, contents, key_of
 
 _INSERT, _ERASE = "TensorMapInsert", "TensorMapErase"
 
@@ -20,8 +19,10 @@ def drop_edits_that_leave_no_trace(site: Site, node: Node, _: Op) -> None:
     chain = [node]
     while _is_inner(site, earlier := _table(chain[-1]).node):
         chain.append(earlier)
+    from folder.ops.tf.maps import contents
+
     before = contents(_table(chain[-1]).fact)
-    edits: defaultdict[Key | None, list[Node]] = defaultdict(list)
+    edits: defaultdict[Any, list[Node]] = defaultdict(list)
     for link in reversed(chain):
         edits[_key(site, link)].append(link)
     has_runtime_keys = bool(edits.pop(None, None))
@@ -50,7 +51,9 @@ def _table(link: Node) -> Any:
     return link.inputs[0]
 
 
-def _key(site: Site, link: Node) -> Key | None:
+def _key(site: Site, link: Node) -> Any:
+    from folder.ops.tf.maps import key_of
+
     key: Any = link.inputs[1]
     return key_of(site.fact(key))
 

@@ -7,7 +7,7 @@ from folder.ops import roles, shapes
 from folder.ops.dialect import Ingredient, Pick, Recipe
 from folder.ops.families import is_all
 from folder.ops.onnx.dialect import with_integers
-from folder.ops.onnx.messages import CODES
+from folder.ops.onnx.messages import required_code
 from folder.ops.onnx.movement import zero_margins
 from folder.ops.onnx.sequences import chunk_sizes
 from folder.ops.op import Op
@@ -21,7 +21,7 @@ def cast_to_a_known_type(site: Site, node: Node, _: Op) -> Change | None:
     dtype = node.outputs[0].fact.dtype
     if dtype is None or node.outputs[0].fact.known:
         return None
-    recipe = Recipe("Cast", node.inputs[:1], {**node.attrs, "to": CODES[dtype]})
+    recipe = Recipe("Cast", node.inputs[:1], {**node.attrs, "to": required_code(dtype)})
     return Change("the type to cast to is known", {node: recipe})
 
 

@@ -8,47 +8,51 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from folder.ir.constants import SMALL_BYTES, Array, Constant, Deferred, DType, InMemory
 from folder.ir.errors import FolderError
 from folder.ops.tf.domain import as_bytes
+from folder_kernels.dtypes import name_of, named
 
 _LARGEST_EXPANSION = 1 << 20
 """Elements. A few listed values may stand for any number, which only a splat holds for free."""
 
 
 class _Storage(NamedTuple):
-    dtype: DType
+    name: str
     field: str
     listed_as: Any
     """The type that the field's values are cast to before they are viewed as `dtype`."""
 
+    @property
+    def dtype(self) -> DType:
+        return named(self.name)
 
-def _stored(dtype: Any, field: str, listed_as: Any = None) -> _Storage:
-    return _Storage(np.dtype(dtype), field, listed_as or dtype)
+
+def _stored(name: str, field: str, listed_as: Any = None) -> _Storage:
+    return _Storage(name, field, listed_as or name)
 
 
 _STORAGE = {
-    1: _stored(np.float32, "float_val"),
-    2: _stored(np.float64, "double_val"),
-    3: _stored(np.int32, "int_val"),
-    4: _stored(np.uint8, "int_val"),
-    5: _stored(np.int16, "int_val"),
-    6: _stored(np.int8, "int_val"),
-    7: _stored(object, "string_val"),
-    8: _stored(np.complex64, "scomplex_val", np.float32),
-    9: _stored(np.int64, "int64_val"),
-    10: _stored(np.bool_, "bool_val"),
-    14: _stored(ml_dtypes.bfloat16, "half_val", np.uint16),
-    17: _stored(np.uint16, "int_val"),
-    18: _stored(np.complex128, "dcomplex_val", np.float64),
-    19: _stored(np.float16, "half_val", np.uint16),
-    22: _stored(np.uint32, "uint32_val"),
-    23: _stored(np.uint64, "uint64_val"),
+    1: _stored("float32", "float_val"),
+    2: _stored("float64", "double_val"),
+    3: _stored("int32", "int_val"),
+    4: _stored("uint8", "int_val"),
+    5: _stored("int16", "int_val"),
+    6: _stored("int8", "int_val"),
+    7: _stored("object", "string_val"),
+    8: _stored("complex64", "scomplex_val", np.float32),
+    9: _stored("int64", "int64_val"),
+    10: _stored("bool", "bool_val"),
+    14: _stored("bfloat16", "half_val", np.uint16),
+    17: _stored("uint16", "int_val"),
+    18: _stored("complex128", "dcomplex_val", np.float64),
+    19: _stored("float16", "half_val", np.uint16),
+    22: _stored("uint32", "uint32_val"),
+    23: _stored("uint64", "uint64_val"),
 }
-_CODES = {storage.dtype: code for code, storage in _STORAGE.items()}
+_CODES = {storage.name: code for code, storage in _STORAGE.items()}
 _NAMED = {20: "DT_RESOURCE", 21: "DT_VARIANT"}
 
 
@@ -73,9 +77,9 @@ def decode_type(code: int) -> DType | str:
 def encode_type(declared: DType | str) -> int:
     if isinstance(declared, str):
         return {name: code for code, name in _NAMED.items()}.get(declared) or int(declared[3:])
-    if declared not in _CODES:
+    if name_of(declared) not in _CODES:
         raise FolderError(f"a GraphDef cannot hold the type {declared}")
-    return _CODES[declared]
+    return _CODES[name_of(declared)]
 
 
 def _is_type(value: Any) -> bool:
@@ -103,7 +107,8 @@ def decode_tensor(tensor: Any) -> Constant | None:
         raise FolderError("its shape is not fully known")
     if tensor.dtype not in _STORAGE or math.prod(filter(None, shape)) >= 1 << 58:
         return None
-    (dtype, field, listed_as), size = _STORAGE[tensor.dtype], math.prod(shape)
+    (name, field, listed_as), size = _STORAGE[tensor.dtype], math.prod(shape)
+    dtype = named(name)
     nbytes = size * dtype.itemsize
     if length := len(tensor.tensor_content):
         if dtype.hasobject:

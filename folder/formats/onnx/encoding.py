@@ -5,9 +5,6 @@ from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import onnx
-from onnx import GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
-
 from folder.evaluation.inference import infer
 from folder.formats.onnx.reading import function_key, reachable_functions
 from folder.formats.onnx.weights import clear_data
@@ -19,6 +16,16 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Port, Value
 from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import bodies_of, callees, plain_domain
+from folder.ops.onnx_package import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+)
 from folder.ops.registry import lookup
 
 Names: TypeAlias = Mapping[Value, str]
@@ -46,8 +53,10 @@ def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
     if graph.header.proto is not None:
         model.CopyFrom(graph.header.proto)
     else:
-        model.opset_import.extend(onnx.helper.make_opsetid(*x) for x in graph.header.opsets.items())
-        model.ir_version = max(onnx.helper.find_min_ir_version_for(model.opset_import, True), 4)
+        from onnx import helper
+
+        model.opset_import.extend(helper.make_opsetid(*x) for x in graph.header.opsets.items())
+        model.ir_version = max(helper.find_min_ir_version_for(model.opset_import, True), 4)
     with collector_paused():
         encoder = _Encoder(placement or Placement(), model.ir_version)
         encoder.graph(graph, model.graph, {}, None)
@@ -112,7 +121,7 @@ class _Encoder:
                 into.domain = node.domain
             del into.attribute[:]
             into.attribute.extend(messages.encode_attribute(*item) for item in node.attrs.items())
-            into.attribute.extend(onnx.helper.make_attribute(n, GraphProto()) for n in node.bodies)
+            into.attribute.extend(messages.encode_attribute(n, GraphProto()) for n in node.bodies)
         if node.name != into.name:
             into.name = node.name
         del into.input[:], into.output[:]
@@ -145,14 +154,14 @@ class _Encoder:
             graph.sparse_initializer[-1].values.name = name
         elif self.lists_weights and in_body:  # A body has no room for more inputs.
             into = graph.node.add(op_type="Constant", output=[name])
-            value = into.attribute.add(name="value", type=onnx.AttributeProto.TENSOR)
+            value = into.attribute.add(name="value", type=AttributeProto.TENSOR)
             self._tensor(value.t, constant, proto)
         else:
             tensor = self._tensor(graph.initializer.add(), constant, proto)
             tensor.name = name
             if self.lists_weights and node.is_constant:
-                listed = onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims)
-                graph.input.append(listed)
+                listed = Type(messages.known_dtype(tensor.data_type), tuple(tensor.dims))
+                graph.input.add(name=name, type=messages.encode_type(listed))
 
     def _tensor(
         self, into: TensorProto, constant: Any, original: TensorProto | None
@@ -163,7 +172,7 @@ class _Encoder:
             if not constant or not (is_elsewhere or self.placement.leaves(constant, original)):
                 return into
             clear_data(into)
-        into.data_type, into.dims[:] = messages.CODES[constant.dtype], constant.shape
+        into.data_type, into.dims[:] = messages.required_code(constant.dtype), constant.shape
         self.placement.put(into, constant, original)
         return into
 
@@ -175,7 +184,7 @@ class _Encoder:
 
     def annotate(self, room: float, *, fresh: bool) -> None:
         """Annotate inner values in order, while there is room. Those with notes come first."""
-        types: dict[Fact, tuple[onnx.TypeProto, int]] = {}
+        types: dict[Fact, tuple[TypeProto, int]] = {}
         notes = {value: found for *_, value in self.inner_values if (found := _notes(value))}
         room -= 16 + sum(ValueInfoProto(**each).ByteSize() for each in notes.values())
         room -= sum(len(value.name) + 64 for value in notes)
@@ -236,7 +245,7 @@ def _port(into: ValueInfoProto, port: Port, name: str) -> None:
         into.type.CopyFrom(messages.encode_type(port.type))
 
 
-def _same(declared: Type, proto: onnx.TypeProto) -> bool:
+def _same(declared: Type, proto: TypeProto) -> bool:
     return declared.shape == messages.decode_type(proto).shape
 
 

@@ -2,17 +2,14 @@
 
 import mmap
 import os
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import networkx as nx
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, ModelProto
 
 from folder.formats import files
-from folder.formats.onnx import wire
+from folder.formats.onnx import text, wire
 from folder.formats.onnx.weights import FileTensors
 from folder.ir.collector import collector_paused
 from folder.ir.constants import DataFile
@@ -29,17 +26,13 @@ from folder.ops.onnx.decoding import (
     plain_domain,
     shell,
 )
-
-
-def text_format(path: Path) -> str | None:
-    found = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower())
-    return None if found == "protobuf" else found
+from folder.ops.onnx_package import FunctionProto, ModelProto
 
 
 def read(path: Path, file: DataFile) -> Graph:
     size = os.fstat(file.handle.fileno()).st_size
-    if text := text_format(path):
-        model = _parse_text(files.read_text(path), text)
+    if kind := text.text_format(path):
+        model = text.parse(files.read_text(path), kind)
         tensors = FileTensors(path, file, {})
         graph = decode(model, tensors)
         size = model.ByteSize()
@@ -68,18 +61,6 @@ def _parse(data: bytes) -> ModelProto:
         return ModelProto.FromString(data)
     except DecodeError:
         raise FolderError("it is truncated, nested too deeply, or not an ONNX model") from None
-
-
-def _parse_text(text: str, kind: str) -> ModelProto:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return onnx.serialization.registry.get(kind).deserialize_proto(text, ModelProto())
-    except Exception as error:  # Each of the three parsers has its own.
-        said = error.args[0] if error.args else error
-        said = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
-        raise FolderError(
-            f"it is not an ONNX model in text: {' '.join(said.split())[:300]}"
-        ) from None
 
 
 def decode(model: ModelProto, tensors: Tensors | None = None) -> Graph:

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import TensorProto
 
 from folder.formats import files
 from folder.formats.onnx import wire
-from folder.ir.constants import PACKED_BITS, Constant, DataFile, Span, stored_bytes
+from folder.ir.constants import Constant, DataFile, Span, stored_bytes
 from folder.ir.errors import FolderError
 from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import Tensors
+from folder.ops.onnx_package import TensorProto
 from folder_kernels import NUMPY
 
 _TYPED_FIELDS = {
@@ -54,14 +54,14 @@ class FileTensors(Tensors):
         return sum(os.fstat(file.handle.fileno()).st_size for file in self.files.values())
 
     def constant(self, proto: TensorProto) -> Constant | None:
-        dtype, shape = messages.DTYPES.get(proto.data_type), tuple(proto.dims)
+        dtype, shape = messages.known_dtype(proto.data_type), tuple(proto.dims)
         if (place := self._place(proto)) and dtype is not None and not dtype.hasobject:
             file, offset, length = place
             size = stored_bytes(dtype, shape)
             if min(shape, default=0) < 0 or length not in (None, size):
                 raise FolderError(f"the data of tensor {proto.name!r} is not its size")
             file.require(offset + size)
-            return Span(file, offset, dtype, shape, NUMPY.unpack if dtype in PACKED_BITS else None)
+            return Span(file, offset, dtype, shape, NUMPY.unpack)
         if place:
             self.embed(proto)
         return super().constant(proto)

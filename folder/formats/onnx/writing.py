@@ -2,25 +2,23 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-import onnx
 from google.protobuf.message import DecodeError, EncodeError
-from onnx import ModelProto, TensorProto
 
 from folder.formats import files
 from folder.formats.onnx import weights, wire
 from folder.formats.onnx.encoding import Placement, encode
-from folder.formats.onnx.reading import text_format
+from folder.formats.onnx.text import serialize, text_format
 from folder.ir.constants import SMALL_BYTES, Constant, Span
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ops.onnx import messages
+from folder.ops.onnx_package import ModelProto, StringStringEntryProto, TensorProto
 from folder_kernels import reusing_buffers
 
 PROTOBUF_LIMIT = 2**31 - 1
@@ -45,7 +43,7 @@ class _Streaming(Placement):
         )
         self.tokens, self.inline = wire.Tokens(), dict[bytes, Constant]()
         self.outside: list[wire.Piece] = []
-        self.location_entries: list[onnx.StringStringEntryProto] = []
+        self.location_entries: list[StringStringEntryProto] = []
         self._end = 0
 
     def leaves(self, constant: Constant, original: TensorProto | None) -> bool:
@@ -156,10 +154,7 @@ def _take_name(
 
 def _write_model(model: ModelProto, placement: _Streaming, path: Path, copier: "_Copier") -> None:
     if text := text_format(path):
-        with warnings.catch_warnings(action="ignore"):
-            pieces: list[wire.Piece] = [
-                onnx.serialization.registry.get(text).serialize_proto(model)
-            ]
+        pieces: list[wire.Piece] = [serialize(model, text)]
     else:
         try:
             pieces = wire.splice(model.SerializeToString(), placement.tokens, placement.inline)

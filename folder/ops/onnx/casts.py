@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from folder.ir.constants import PACKED_BITS, Array, DType
+from folder.ir.constants import Array, DType, packed_bits
 from folder.ir.facts import Elements, Fact
 from folder.ops.families import cast_elements
 from folder.ops.onnx.domain import ONNX
@@ -23,11 +22,13 @@ from folder_kernels.dtypes import (
     INTEGERS,
     NARROW_FLOATS,
     NARROW_INTEGERS,
+    Family,
     is_float,
+    limits,
     widened,
 )
 
-_POWERS_OF_TWO = np.dtype(ml_dtypes.float8_e8m0fnu)
+_POWERS_OF_TWO = Family("float8_e8m0fnu")
 _NUMERIC = COMPILED | NARROW_FLOATS | NARROW_INTEGERS
 _MOST_STRINGS = 1 << 16
 """A string takes many times the time and memory of a number, which the work limit cannot see."""
@@ -36,20 +37,21 @@ _DECIMAL = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf)|n
 
 
 def convert(k: Kernels, x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Array:
-    if x.dtype == dtype:
-        return x
+    if x.dtype == dtype or (x.dtype in COMPILED and dtype in COMPILED):
+        return k.cast(x, dtype)
+    x, k = np.asarray(x), k.unchained()
     if x.dtype.hasobject:
         return k.cast(_parsed(x, dtype), dtype)
     if dtype.hasobject and x.dtype in INTEGERS and x.size <= _MOST_STRINGS:
         return x.astype(str).astype(object)  # Runtimes spell floats and bools each their own way.
-    if not {x.dtype, dtype} <= _NUMERIC:
+    if x.dtype not in _NUMERIC or dtype not in _NUMERIC:
         raise Unsupported(f"no cast from {x.dtype} to {dtype} that runtimes agree on")
     if x.dtype not in COMPILED:
         x = widened(x)
     if dtype in NARROW_INTEGERS:
         return _to_narrow_integer(k, x, dtype)
-    if dtype == _POWERS_OF_TWO:
-        return _to_power_of_two(k.cast(x, FLOAT32), saturate, round_mode)
+    if dtype in _POWERS_OF_TWO:
+        return _to_power_of_two(k.cast(x, FLOAT32), dtype, saturate, round_mode)
     if dtype in NARROW_FLOATS:
         return _to_narrow_float(k.cast(x, FLOAT32), dtype, saturate)
     return k.cast(x, dtype)
@@ -60,8 +62,8 @@ def _parsed(strings: Array, dtype: DType) -> Array:
     if dtype in FLOATS and all(map(_DECIMAL.fullmatch, texts)):
         return np.array([float(text) for text in texts], FLOAT64).reshape(strings.shape)
     if dtype in INTEGERS and all(map(_INTEGER.fullmatch, texts)):
-        numbers, limits = [int(text) for text in texts], np.iinfo(dtype)
-        if all(limits.min <= number <= limits.max for number in numbers):
+        numbers = [int(text) for text in texts]
+        if all(limits(dtype).min <= number <= limits(dtype).max for number in numbers):
             return np.array(numbers, dtype).reshape(strings.shape)
     raise Unsupported(f"runtimes differ on a string that is no plain {dtype}")
 
@@ -74,8 +76,8 @@ def _to_narrow_integer(k: Kernels, x: Array, dtype: DType) -> Array:
 
 
 def _to_narrow_float(x: Array, dtype: DType, saturate: int) -> Array:
-    largest = float(ml_dtypes.finfo(dtype).max)
-    is_finite_only = dtype in PACKED_BITS
+    largest = float(limits(dtype).max)
+    is_finite_only = packed_bits(dtype) is not None
     if is_finite_only and np.isnan(x).any():
         raise Unsupported(f"{dtype} has no NaN")
     if saturate or is_finite_only:
@@ -85,9 +87,9 @@ def _to_narrow_float(x: Array, dtype: DType, saturate: int) -> Array:
     return x.astype(dtype)
 
 
-def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
+def _to_power_of_two(x: Array, dtype: DType, saturate: int, round_mode: str) -> Array:
     if (np.signbit(x) & ~np.isnan(x)).any():
-        raise Unsupported(f"a negative number has no defined {_POWERS_OF_TWO}")
+        raise Unsupported(f"a negative number has no defined {dtype}")
     clipped = np.clip(x.astype(FLOAT64), 2.0**-127, 2.0**127)
     fraction, exponent = np.frexp(clipped)  # The fraction is in [0.5, 1).
     goes_up = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}
@@ -95,14 +97,14 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
         raise Unsupported(f"the round mode {round_mode!r} is unknown")
     is_nan = np.isnan(x) if saturate else clipped != x
     codes = np.where(is_nan, 255, exponent + 126 + goes_up[round_mode])
-    return np.asarray(codes.astype(np.uint8).view(_POWERS_OF_TWO))
+    return np.asarray(codes.astype(np.uint8).view(dtype))
 
 
 def _cannot_fail(source: DType | None, target: DType, saturate: int = 1, **_: Any) -> bool:
     if source not in _NUMERIC:
         return False
     if target in NARROW_FLOATS:
-        return bool(saturate) and target != _POWERS_OF_TWO and target not in PACKED_BITS
+        return bool(saturate) and target not in _POWERS_OF_TWO and not packed_bits(target)
     return target in FLOATS or target == BOOL or (target in _NUMERIC and not is_float(source))
 
 
@@ -121,6 +123,7 @@ def _if_type_is_kept(result: Fact, x: Fact, *_: Any, **__: Any) -> Same | None:
     trace=lambda k, x, *, to, **_: cast_elements(x, dtype_of(to)),
     total=lambda x, *, to, **attrs: _cannot_fail(x.dtype, dtype_of(to), **attrs),
     kernel="cast",
+    chains=True,
     since=6,
 )
 def cast(k: Kernels, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
@@ -132,6 +135,7 @@ def _cast_like_type(x: Fact, like: Fact, **_: Any) -> Fact:
     passes = (
         isinstance(x.content, Elements)
         and x.dtype is not None
+        and like.dtype is not None
         and like.dtype in INTEGERS
         and np.can_cast(x.dtype, like.dtype)
     )
@@ -144,6 +148,7 @@ def _cast_like_type(x: Fact, like: Fact, **_: Any) -> Fact:
     fold=_if_type_is_kept,
     total=lambda x, like, **attrs: _cannot_fail(x.dtype, like.dtype, **attrs),
     kernel="cast",
+    chains=True,
 )
 def cast_like(
     k: Kernels, x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up"
@@ -154,7 +159,7 @@ def cast_like(
 @ONNX.op("BitCast", _cast_type, fold=_if_type_is_kept)
 def bit_cast(k: Kernels, x: Array, *, to: int) -> Array:
     dtype = dtype_of(to)
-    widths = {PACKED_BITS.get(each, 8 * each.itemsize) for each in (x.dtype, dtype)}
+    widths = {packed_bits(each) or 8 * each.itemsize for each in (x.dtype, dtype)}
     if len(widths) > 1 or x.dtype.hasobject or dtype.hasobject:
         raise Unsupported(f"the bits of {x.dtype} do not make {dtype}")
     if dtype == BOOL and (x.view(np.uint8) > 1).any():

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto
 
 from folder.ir.constants import Constant, DType, InMemory, Span
 from folder.ir.errors import FolderError
@@ -27,6 +26,14 @@ from folder.ir.nodes import (
     input_node,
 )
 from folder.ops.onnx import messages
+from folder.ops.onnx_package import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 
@@ -211,7 +218,7 @@ class Decoder:
     def _weight(self, name: str, tensor: TensorProto, proto: Any) -> Node:
         constant = self.tensors.constant(tensor)
         if constant is None:
-            fact = Fact(messages.DTYPES.get(tensor.data_type), tuple(tensor.dims))
+            fact = Fact(messages.known_dtype(tensor.data_type), tuple(tensor.dims))
             return _unreadable(name, proto, fact)
         size = proto.ByteSize() + (constant.nbytes if isinstance(constant, Span) else 0)
         return constant_node(name, constant, proto, size)

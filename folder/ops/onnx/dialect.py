@@ -5,8 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
-from onnx.defs import SchemaError, get_all_schemas, get_schema
 
 from folder.ir import dims
 from folder.ir.constants import Constant, DType, InMemory
@@ -15,11 +13,12 @@ from folder.ir.facts import Type
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
-from folder.ops.onnx import long_tail, messages
+from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import LocalFunction, is_training
+from folder.ops.onnx.standard import is_understood, schema_of
+from folder.ops.onnx_package import TensorProto, native
 from folder.ops.op import Op
-from folder.ops.registry import DIALECTS
-from folder_kernels.dtypes import BFLOAT16, COMPILED, NARROW_FLOATS, NARROW_INTEGERS
+from folder_kernels.dtypes import INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, Family
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
 _CONTAINERS = {"sequence": "seq(tensor({}))", "optional": "optional(tensor({}))"}
@@ -27,7 +26,7 @@ _BROADCASTING = frozenset(
     {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where", "Min", "Max", "Mod"}
     | {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 )
-_CLASSIC = COMPILED - {BFLOAT16}
+_CLASSIC = INTEGERS | Family("bool float16 float32 float64")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _EXTERNAL_ENTRY_BYTES = 128
 
@@ -54,7 +53,7 @@ def with_integers(
 @lru_cache(maxsize=1024)
 def _allowed_types(op_type: str, version: int) -> frozenset[str]:
     """Those of the first operand."""
-    return frozenset(get_schema(op_type, max(version, 1)).inputs[0].types)
+    return frozenset(native().defs.get_schema(op_type, max(version, 1)).inputs[0].types)
 
 
 class Onnx(Dialect):
@@ -62,23 +61,24 @@ class Onnx(Dialect):
 
     @classmethod
     def fallback(cls, node: Node) -> Op | None:
+        if schema_of(node.domain, node.op_type, node.version) is None:
+            return None
+        from folder.ops.onnx import long_tail  # It imports all of `onnx`.
+
         return long_tail.op_for(node)
 
-    understands = staticmethod(long_tail.is_understood)
+    understands = staticmethod(is_understood)
 
     @classmethod
     def standard_ops(cls) -> set[str]:
-        return {schema.name for schema in get_all_schemas()}
+        return {schema.name for schema in native().defs.get_all_schemas()}
 
     def adopts(self, node: Node) -> bool:
         version = self.header.opsets.get(node.domain)
         if version is None or version == node.version:
             return version is not None
-        try:
-            ours, its = (get_schema(node.op_type, v, node.domain) for v in (version, node.version))
-        except SchemaError:
-            return False
-        return ours.since_version == its.since_version
+        ours, its = (schema_of(node.domain, node.op_type, v) for v in (version, node.version))
+        return ours is not None and its is not None and ours.since_version == its.since_version
 
     def fits_in_a_body(self, constant: Constant) -> bool:
         """Under IR 3 it must be a Constant node, and before opset 9 those hold only floats."""
@@ -113,11 +113,11 @@ class Onnx(Dialect):
 
     def _allows(self, op_type: str, x: Value) -> bool:
         """Each op gained the newer element types in an opset of its own, or has not yet."""
-        if x.fact.dtype is None or x.fact.dtype not in messages.CODES:
+        if (code := messages.code_of(x.fact.dtype)) is None:
             return True
         if x.fact.dtype in _CLASSIC and x.fact.kind == "tensor" and self.version >= 4:
             return True  # Loading the schemas would double the time of a small fold.
-        name = TensorProto.DataType.Name(messages.CODES[x.fact.dtype]).lower()
+        name = TensorProto.DataType.Name(code).lower()
         spelled = _CONTAINERS.get(x.fact.kind, "tensor({})").format(name)
         return spelled in _allowed_types(op_type, self.version)
 
@@ -191,6 +191,3 @@ class Onnx(Dialect):
 
     def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
         return Recipe("Concat", vectors, {"axis": 0}) if self._allows("Concat", like) else None
-
-
-DIALECTS["onnx"] = Onnx

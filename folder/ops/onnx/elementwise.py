@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from folder.ir import dims
@@ -32,7 +31,7 @@ from folder.ops.families import (
 )
 from folder.ops.onnx.domain import ONNX
 from folder.ops.op import Same, Unsupported
-from folder_kernels import Kernels
+from folder_kernels import Kernels, dtypes
 from folder_kernels.dtypes import BOOL, FLOAT64, FLOATS, is_float, widened
 
 for op_type, kernel in {
@@ -188,7 +187,7 @@ def _trace_clip(k: Kernels, x: Array, *bounds: Array | None) -> Any:
 def clip(k: Kernels, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     for name, bound in (("maximum", low), ("minimum", high)):
         if bound is None:
-            limits = (ml_dtypes.finfo if is_float(x.dtype) else ml_dtypes.iinfo)(x.dtype)
+            limits = dtypes.limits(x.dtype)
             bound = np.array(limits.min if name == "maximum" else limits.max, x.dtype)
         if not _is_bound(bound):
             raise Unsupported("runtimes differ on a bound that is NaN or not one number")

@@ -1,18 +1,16 @@
 """Standard ops that have no declaration of ours, through the `onnx` package."""
 
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
-from onnx.defs import OpSchema, SchemaError, get_all_schemas_with_history, get_schema
+from onnx.defs import OpSchema, get_all_schemas_with_history, get_schema
 
 from folder.ir.nodes import Node
 from folder.ops.onnx import reference, schemas
+from folder.ops.onnx.standard import schema_of
 from folder.ops.op import Op
 from folder_kernels import Kernels
-
-REVIEWED_OPSET = 29
-"""The newest opset that our declarations were written for."""
 
 _TRAINING = "ai.onnx.preview.training"  # Its Gradient reads values that are not its operands.
 # A schema whose body depends on its operands may leave this unsaid. These draw no numbers.
@@ -22,33 +20,8 @@ _DETERMINISTIC = frozenset(
 )
 
 
-@cache
-def _newest_opsets() -> dict[str, int]:
-    by_age = sorted(get_all_schemas_with_history(), key=lambda schema: schema.since_version)
-    return {schema.domain: schema.since_version for schema in by_age}
-
-
-@lru_cache(maxsize=4096)
-def _schema(domain: str, name: str, version: int) -> OpSchema | None:
-    """None also in an opset that the installed `onnx` does not know, where any op may be new."""
-    if not 0 < version <= _newest_opsets().get(domain, 0):
-        return None
-    try:
-        return get_schema(name, version, domain)
-    except (SchemaError, TypeError):
-        return None
-
-
-def is_understood(node: Node) -> bool:
-    """Whether the op still means what it did when our declarations were written."""
-    if node.domain or node.version <= REVIEWED_OPSET:
-        return True
-    schema = _schema(node.domain, node.op_type, node.version)
-    return schema is not None and schema.since_version <= REVIEWED_OPSET
-
-
 def op_for(node: Node) -> Op | None:
-    schema = _schema(node.domain, node.op_type, node.version)
+    schema = schema_of(node.domain, node.op_type, node.version)
     if schema is None or node.bodies or (node.attrs and node.attrs.keys() - schema.attributes):
         return None
     return _op(schema.domain, schema.name, schema.since_version, node.version >= 7)

@@ -26,7 +26,14 @@ def _transpose_type(x: Fact, **attrs: Any) -> Fact:
     return tensor(x.dtype, None if order is None else shapes.permuted(x.shape, order))
 
 
-@ONNX.mover("Transpose", _transpose_type, role=roles.Permutation(_order), total=True, kernel="copy")
+@ONNX.mover(
+    "Transpose",
+    _transpose_type,
+    role=roles.Permutation(_order),
+    total=True,
+    kernel="copy",
+    chains=True,
+)
 def transpose(k: Kernels, x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     return k.transpose(x, perm)
 

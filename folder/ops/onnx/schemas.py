@@ -65,7 +65,7 @@ def inferred(
     """The type rule of any standard op. Symbolic dims pass through under temporary names."""
     proto = node_proto(schema, operands, attrs, output_count)
     given = {name: x for name, x in zip(proto.input, operands) if x}
-    if any(x.dtype not in messages.CODES for x in given.values()):
+    if any(messages.code_of(x.dtype) is None for x in given.values()):
         return [UNKNOWN] * output_count
     names: dict[Dim, str] = {}
     try:

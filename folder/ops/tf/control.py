@@ -4,39 +4,18 @@ Neither contents nor symbolic dims pass a gate, so nothing on one side of it is 
 equal something on the other.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.facts import UNKNOWN, Fact, tensor
-from folder.ops import roles, shapes
+from folder.ops import shapes
 from folder.ops.op import Decline, Invalid
+from folder.ops.roles import DEAD, Fork, FrameEdge, Join
 from folder.ops.shapes import INT32
 from folder.ops.tf.domain import TF, numpy_type, require_rank
 from folder_kernels import Kernels
-
-DEAD = object()
-"""At run time: the value on a branch that is not taken. What reads it is dead too."""
-
-
-@dataclass(frozen=True)
-class Fork(roles.Gate):
-    """Only one output is alive, so a control edge from the node does not name a branch."""
-
-
-@dataclass(frozen=True)
-class Join(roles.Gate):
-    """It is alive if any operand is, whatever its control edges are."""
-
-
-@dataclass(frozen=True)
-class FrameEdge(roles.Gate):
-    depth: int = 0
-    """1 into a frame, -1 out of it, and 0 within."""
-    advances: bool = False
-    """The output belongs to the next iteration."""
 
 
 def _gated(*candidates: Fact) -> Fact:

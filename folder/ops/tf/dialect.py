@@ -10,9 +10,8 @@ from folder.ir.dims import Dim
 from folder.ir.nodes import Node, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
-from folder.ops.registry import DIALECTS
 from folder.ops.shapes import INT32, INT64
-from folder.ops.tf.domain import KEEP_MARKS, TF, type_of
+from folder.ops.tf.domain import KEEP_MARKS, TF, as_bytes, type_of
 
 _CONST_BYTES = 64
 """A Const's op, its two attributes and the lengths around them."""
@@ -62,6 +61,9 @@ class TensorFlow(Dialect):
     def value_name(self, name: str) -> str:
         return name.removesuffix(":0") if isinstance(name, str) else name
 
+    def fed(self, value: Any) -> Any:
+        return as_bytes(value) if isinstance(value, np.ndarray) else value
+
     def constant_bytes(self, name: str, constant: Constant) -> int:
         return _CONST_BYTES + len(name.encode()) + 8 * len(constant.shape) + constant.nbytes
 
@@ -110,6 +112,3 @@ class TensorFlow(Dialect):
 
     def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
         return _spelled("ConcatV2", *vectors, _integers(0), N=len(vectors))
-
-
-DIALECTS["tf"] = TensorFlow

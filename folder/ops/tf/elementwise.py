@@ -12,7 +12,7 @@ from folder.ops.families import FLOAT, INTEGER, LOGIC, NUMBER, binary, is_all, r
 from folder.ops.op import Compute, Invalid, Same, Unsupported
 from folder.ops.tf.domain import TF, as_bytes, common_shape, numpy_type
 from folder_kernels import Kernels
-from folder_kernels.dtypes import BOOL, is_float
+from folder_kernels.dtypes import BOOL, FLOATS, is_float
 
 _UNARY = {
     FLOAT: {
@@ -143,7 +143,11 @@ def _cast_type(x: Fact, *, DstT: DType, Truncate: bool = False) -> Fact:
     operands="SrcT",
     fold=lambda result, x, **_: Same(0) if x.has_dtype(result.dtype) else None,
     trace=lambda k, x, *, DstT, **_: families.cast_elements(x, DstT),
+    total=lambda x, *, DstT, Truncate=False, **_: (
+        x.dtype in FLOATS and DstT in FLOATS and not Truncate
+    ),
     kernel="cast",
+    chains=True,
 )
 def cast(k: Kernels, x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
     for dtype in (x.dtype, DstT):

@@ -36,6 +36,7 @@ def _transpose_type(x: Fact, perm: Fact) -> Fact:
     role=roles.Permutation(_order),
     total=True,
     kernel="copy",
+    chains=True,
 )
 def transpose(k: Kernels, x: Array, perm: Array) -> Array:
     return k.transpose(x, perm.tolist())

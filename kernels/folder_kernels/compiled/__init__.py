@@ -1,21 +1,21 @@
-"""The numba kernels, with the signatures of their twins. Importing this imports numba.
+"""The numba kernels, with the signatures of their twins. Importing this imports llvmlite.
 
-Loops see flat arrays and a range of the output, so rank and strides make no new signatures and
-threads can share the work.
+These functions lay out the work, and the machine code of `folder_kernels.loops` does it. A loop
+gets addresses and a range of jobs, so rank and strides make no new variants and threads can share.
 """
 
 from folder_kernels.compiled.elementwise import (
-    arange,
     binary,
     cast,
+    concat,
+    copy,
     dequantize,
     quantize,
     unary,
     where,
 )
-from folder_kernels.compiled.indexing import concat, gather, pack, scatter, unpack
+from folder_kernels.compiled.indexing import arange, gather, pack, scatter, unpack
 from folder_kernels.compiled.reduction import reduce, scan
-from folder_kernels.compiled.strided import copy
 
 __all__ = [
     "arange",

@@ -8,11 +8,12 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from folder_kernels.dtypes import BFLOAT16, FLOAT16, DType
 from folder_kernels.functions import BINARY, UNARY
 
 Scalar: TypeAlias = Callable[..., Any]
 u32, f32 = np.uint32, np.float32
+_LN2_HIGH = 355 / 512
+"""The leading bits of ln 2, so few that their product with an exponent is exact."""
 
 
 @register_jitable
@@ -60,16 +61,21 @@ def to_float16(x: Any) -> Any:
     return np.uint16(half | ((word >> u32(16)) & u32(0x8000)))
 
 
-_LOADERS: dict[DType, Scalar] = {FLOAT16: from_float16, BFLOAT16: from_bfloat16}
-_STORERS: dict[DType, Scalar] = {FLOAT16: to_float16, BFLOAT16: to_bfloat16}
+@register_jitable
+def truth(x: Any) -> Any:
+    return x != 0
+
+
+_LOADERS: dict[str, Scalar] = {"float16": from_float16, "bfloat16": from_bfloat16, "bool": truth}
+_STORERS: dict[str, Scalar] = {"float16": to_float16, "bfloat16": to_bfloat16, "bool": truth}
 _UNCHANGED: Scalar = same
 
 
-def loader(dtype: DType) -> Scalar:
+def loader(dtype: str) -> Scalar:
     return _LOADERS.get(dtype, _UNCHANGED)
 
 
-def storer(dtype: DType) -> Scalar:
+def storer(dtype: str) -> Scalar:
     return _STORERS.get(dtype, _UNCHANGED)
 
 
@@ -124,6 +130,23 @@ def float_floor_divide(a: Any, b: Any) -> Any:
 
 
 @register_jitable
+def exp_of_float32(x: Any) -> Any:
+    """2**n * exp(r) with r within half of ln 2. Unlike the C library's, this is vectorised."""
+    clamped = f32(-104) if x < f32(-104) else f32(89) if x > f32(89) else x
+    # Beside 1.5 * 2**23 a float32 has no fraction, so this rounds, and n is in the low bits.
+    shifted = f32(clamped * f32(1 / math.log(2)) + f32(0x00C00000))
+    n = f32(shifted - f32(0x00C00000))
+    r = clamped - n * f32(_LN2_HIGH) - n * f32(math.log(2) - _LN2_HIGH)
+    tail = f32(1 / 120) + r * (f32(1 / 720) + r * f32(1 / 5040))
+    series = f32(1) + (r + r * r * (f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * tail))))
+    # In two factors, since 2**n alone may be no normal float.
+    biased = u32(shifted.view(np.uint32) + u32(254))
+    first = u32(biased >> u32(1))
+    second = u32(biased - first)
+    return series * u32(first << u32(23)).view(np.float32) * u32(second << u32(23)).view(np.float32)
+
+
+@register_jitable
 def larger(a: Any, b: Any) -> Any:
     return a if (a >= b) | (a != a) else b
 
@@ -154,7 +177,10 @@ _FUNCTIONS: dict[str, Scalar] = {
     **BINARY,
     **{"erf": math.erf, "erfc": math.erfc, "maximum": larger, "minimum": smaller},
     **{"left_shift": shift_left, "right_shift": shift_right, "floor_divide": float_floor_divide},
+    **{"cast": same, "second": second, "where": select},
+    **{"dequantize": rescale, "quantize": quantized},
 }
+_VECTORISED_EXP: Scalar = exp_of_float32
 _ON_INTEGERS: dict[str, Scalar] = {
     **{"divide": integer_divide, "fmod": integer_fmod, "power": integer_power},
     **{"sign": integer_sign, "floor_divide": np.floor_divide},
@@ -162,5 +188,7 @@ _ON_INTEGERS: dict[str, Scalar] = {
 }
 
 
-def function(name: str, dtype: DType) -> Scalar:
-    return (_ON_INTEGERS.get(name) if dtype.kind in "iu" else None) or _FUNCTIONS[name]
+def function(name: str, dtype: str) -> Scalar:
+    if name == "exp" and dtype in ("float32", "float16", "bfloat16"):
+        return _VECTORISED_EXP
+    return (_ON_INTEGERS.get(name) if "int" in dtype else None) or _FUNCTIONS[name]

@@ -1,0 +1,41 @@
+"""ONNX's three text forms."""
+
+from pathlib import Path
+
+from folder.ir.errors import FolderError
+from folder.ops.onnx_package import ModelProto, native
+
+_FORMATS = {
+    **dict.fromkeys((".txtpb", ".textproto", ".prototxt", ".pbtxt"), "textproto"),
+    **dict.fromkeys((".json", ".onnxjson"), "json"),
+    **dict.fromkeys((".onnxtxt", ".onnxtext"), "onnxtxt"),
+}
+
+
+def text_format(path: Path) -> str | None:
+    return _FORMATS.get(path.suffix.lower())
+
+
+def parse(text: str, kind: str) -> ModelProto:
+    try:
+        if kind == "onnxtxt":
+            succeeded, message, data = native().parser.parse_model(text)
+            if not succeeded:
+                raise ValueError(message)
+            return ModelProto.FromString(data)
+        from onnx.serialization import registry
+
+        return registry.get(kind).deserialize_proto(text, ModelProto())
+    except Exception as error:  # Each of the three parsers has its own.
+        said = error.args[0] if error.args else error
+        said = said.decode(errors="replace") if isinstance(said, bytes) else str(said)
+        raise FolderError(
+            f"it is not an ONNX model in text: {' '.join(said.split())[:300]}"
+        ) from None
+
+
+def serialize(model: ModelProto, kind: str) -> bytes:
+    from onnx.serialization import registry
+
+    data: bytes = registry.get(kind).serialize_proto(model)
+    return data

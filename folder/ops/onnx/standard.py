@@ -1,0 +1,38 @@
+"""What the installed `onnx` says of an op. Loading its schemas takes time, so few folds ask."""
+
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+from folder.ir.nodes import Node
+from folder.ops.onnx_package import native
+
+if TYPE_CHECKING:
+    from onnx.defs import OpSchema
+
+REVIEWED_OPSET = 29
+"""The newest opset that our declarations were written for."""
+
+
+@cache
+def _newest_opsets() -> dict[str, int]:
+    return {domain: newest for domain, (_, newest) in native().defs.schema_version_map().items()}
+
+
+@lru_cache(maxsize=4096)
+def schema_of(domain: str, name: str, version: int) -> "OpSchema | None":
+    """None also in an opset that the installed `onnx` does not know, where any op may be new."""
+    if not 0 < version <= _newest_opsets().get(domain, 0):
+        return None
+    try:
+        schema: OpSchema = native().defs.get_schema(name, version, domain)
+    except (native().defs.SchemaError, TypeError):
+        return None
+    return schema
+
+
+def is_understood(node: Node) -> bool:
+    """Whether the op still means what it did when our declarations were written."""
+    if node.domain or node.version <= REVIEWED_OPSET:
+        return True
+    schema = schema_of(node.domain, node.op_type, node.version)
+    return schema is not None and schema.since_version <= REVIEWED_OPSET
