@@ -1,6 +1,7 @@
 """One check from start to end."""
 
 import importlib.util
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,8 @@ from folder.evaluation.inputs import specialize_inputs
 from folder.evaluation.values import conformed
 from folder.folding.options import Options
 from folder.ir.errors import FolderError, unknown_name
+from folder.ir.invariants import verify
+from folder.ops.onnx_package import ModelProto
 from folder.ops.registry import dialect_of
 
 _INPUT_OPTIONS = ("input_shapes", "dims", "input_values", "trust_dim_names", "freeze_initializers")
@@ -78,7 +81,7 @@ def check(
         freeze_initializers=freeze_initializers,
     )
     settings = Settings(feeds, rtol, atol, seed, runtime)
-    return Checker(Subject.of(original), options, settings).compare(Subject.of(folded))
+    return Checker(Subject.of(original), options, settings).compare_with(folded)
 
 
 @dataclass(frozen=True)
@@ -128,10 +131,24 @@ class Checker:
             raise unknown_name("feeds", strangers[0], "input", inputs)
         return {k: conformed(k, value, inputs[k]) for k, value in named.items() if k in inputs}
 
+    def compare_with(self, model: Model) -> Comparison:
+        """A second model that is there, but broken, differs from the original."""
+        try:
+            subject = Subject.of(model)
+        except FolderError as error:
+            is_path = isinstance(model, str | os.PathLike)
+            is_there = is_path and os.path.isfile(model) and os.access(model, os.R_OK)  # type: ignore[arg-type]
+            if not (is_there or isinstance(model, ModelProto)):
+                raise
+            return _broken(error)
+        return self.compare(subject)
+
     def compare(self, folded: Subject, *, locate: bool = True) -> Comparison:
         """With `locate`, a mismatch names the first inner value that differs."""
         if folded.graph.header.dialect != self.original.graph.header.dialect:
             raise FolderError("cannot compare an ONNX model with a TensorFlow graph")
+        if faults := verify(folded.graph):
+            return _broken(faults[0])
         if not declares_interface(folded.graph):
             names = [port.name for port in self.original.graph.ports]
             folded = folded.exposing([name for name in names if name in folded.values])
@@ -195,6 +212,12 @@ class Checker:
         if locate and mismatches and (name := (worst := mismatches[0]).name):
             mismatches[0] = replace(worst, inner=judge.first_inner(name, worst.feeds))
         return tally.comparison(mismatches)
+
+
+def _broken(error: object) -> Comparison:
+    return Comparison(
+        (Mismatch("failure", None, f"the second model does not load: {error}"),), None
+    )
 
 
 @dataclass

@@ -14,6 +14,7 @@ from folder.evaluation.rules import apply_rule, is_pure
 from folder.evaluation.values import fact_of
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node
+from folder.ops import roles
 from folder.ops.op import Invalid, Unsupported
 from folder.ops.registry import lookup
 
@@ -58,7 +59,7 @@ def has_draws(graph: Graph) -> bool:
 
 def _is_draw(node: Node, header: Header) -> bool:
     op = lookup(node, header) if node.is_op else None
-    if op is None or not op.random:
+    if op is None or not op.role(roles.Random):
         return False
     try:
         return not is_pure(op, [value and value.fact for value in node.operands], node.attrs)
@@ -106,7 +107,7 @@ class DrawingEvaluator(Evaluator):
 
     def call(self, node: Node, header: Header, inputs: Sequence[Any]) -> list[Any]:
         op = lookup(node, header)
-        if op and op.random and not op.compute:
+        if op and op.role(roles.Random) and not op.compute:
             settings = sorted((k, str(v)) for k, v in node.attrs.items() if not k.startswith("_"))
             generator = np.random.default_rng(zlib.crc32(ascii(settings).encode()))
             operands = [None if x is None else fact_of(x) for x in inputs]

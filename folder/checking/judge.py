@@ -49,7 +49,8 @@ class Judge:
         return None
 
     def _tolerance(self, output: str) -> Tolerance:
-        return replace(self.tolerance, precision=rounding.precision(self.original, output))
+        precision = max(rounding.precision(each, output) for each in (self.original, self.folded))
+        return replace(self.tolerance, precision=precision)
 
     def _excuse_rounding(
         self, trial: Trial, actual: Mapping[str, Any], found: dict[str, Difference]

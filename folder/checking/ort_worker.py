@@ -8,6 +8,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -45,7 +46,15 @@ class Sessions:
         self.sessions.pop(key, None)
 
 
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop a long run."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
 def serve() -> None:
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides when this ends.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the runtime prints must not get among the answers.

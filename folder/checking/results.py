@@ -53,7 +53,7 @@ class Skipped:
 class Comparison:
     mismatches: tuple[Mismatch, ...]
     runtime: str | None
-    """Either "onnxruntime" or "evaluate". None if the interfaces differ, so that nothing ran."""
+    """Either "onnxruntime" or "evaluate". None if nothing could run, as interfaces differ."""
     runs: tuple[Shapes, ...] = ()
     skipped: tuple[Skipped, ...] = ()
     largest_error: float = 0.0

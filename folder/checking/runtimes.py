@@ -16,16 +16,16 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import ModelProto
 
 from folder.checking import ort_worker
 from folder.checking.draws import DrawingEvaluator, has_draws
+from folder.checking.signatures import declares_interface
 from folder.checking.subjects import Subject
-from folder.evaluation.eager import bind
 from folder.folding.explaining import weights_of
 from folder.formats import files, models
 from folder.formats.onnx.encoding import encode
 from folder.ir.errors import FolderError
+from folder.ops.onnx_package import ModelProto
 from folder.ops.op import Unsupported
 
 Feeds: TypeAlias = Mapping[str, Any]
@@ -75,12 +75,13 @@ class Eager(Runtime):
 
     def _run(self, subject: Subject, feeds: Feeds) -> dict[str, Any]:
         graph = subject.graph
+        if not declares_interface(graph):  # It may have dropped a placeholder that nothing reads.
+            feeds = {x.name: feeds[x.name] for x in graph.inputs if x.name in feeds}
         try:
-            results = DrawingEvaluator().run(graph, bind(graph, feeds))
+            return DrawingEvaluator().outputs(graph, feeds)
         except FolderError as error:
             ours = isinstance(error.__cause__, Unsupported | MemoryError)
             raise (Unjudged if ours else Refused)(str(error)) from None
-        return {port.name: result for port, result in zip(graph.ports, results)}
 
 
 class OnnxRuntime(Runtime):

@@ -44,6 +44,9 @@ class Sampler:
         self.subject, self.given, self.seed, self.trusted = subject, given, seed, trust_dim_names
         missing = [value for value in subject.graph.inputs if value.name not in given]
         self.inputs = [value for value in missing if not has_default(value)]
+        self.inputs = [
+            x for x in self.inputs if declared(x).dtype is not None or subject.graph.fan_out(x.node)
+        ]
         self.optional = [value for value in missing if has_default(value)]
         self.rank = 2
         self.bound: Sizes = {}

@@ -27,6 +27,11 @@ def interface_differences(original: Graph, folded: Graph) -> Iterator[Mismatch |
     outputs = [
         {p.name: p.type or Type(kind="unknown") for p in g.ports} for g in (original, folded)
     ]
+    if not declares_interface(original):  # A placeholder that nothing reads need not be fed.
+        for graph, own, other in zip((original, folded), inputs, inputs[::-1]):
+            for value in graph.inputs:
+                if value.name not in other and not graph.fan_out(value.node):
+                    del own[value.name]
     for side, (old, new) in (("input", inputs), ("output", outputs)):
         yield from _differences(side, old, new)
         if declares_interface(original) and old.keys() == new.keys() and list(old) != list(new):

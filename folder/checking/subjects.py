@@ -7,8 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeAlias
 
-from onnx import ModelProto, ValueInfoProto
-
 from folder import api
 from folder.checking.results import Shapes
 from folder.evaluation.inference import Facts, Inference, Symbols, infer
@@ -18,6 +16,7 @@ from folder.formats.onnx.text import text_format
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Port, Value
+from folder.ops.onnx_package import ModelProto, ValueInfoProto
 from folder.ops.op import Invalid
 from folder.ops.registry import dialect_of
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from folder.checking.results import Kind
 from folder.ir.constants import Array, DType
+from folder_kernels.dtypes import limits
 
 RTOL = {"float64": 1e-9, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 """By type. The narrower floats must be equal."""
@@ -52,7 +52,7 @@ class Tolerance:
             some = some[:: some.size // _MEDIAN_OF | 1]
             median = float(np.quantile(some, 0.5, method="lower")) if some.size else 0.01
             # Runtimes may flush subnormal numbers.
-            tiny = float(ml_dtypes.finfo(real).smallest_normal) if real.itemsize >= 4 else 0
+            tiny = float(limits(real).smallest_normal) if real.itemsize >= 4 else 0
             atol = rtol * min(median, 1) + (tiny if rtol else 0)
         return np.asarray(rtol * magnitude + atol)
 

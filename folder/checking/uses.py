@@ -102,7 +102,7 @@ def _carries(node: Node, positions: list[int], graph: Graph) -> bool:
     is_data = 0 in positions or (
         positions and node.op_type.startswith(("Con", "Pack", "Wh", "Sel"))
     )
-    return bool(is_data and (node.op_type in _CARRIERS or (op and isinstance(op.role, roles.View))))
+    return bool(is_data and (node.op_type in _CARRIERS or (op and op.role(roles.View))))
 
 
 def _rows(node: Node, operands: list[Fact]) -> int:

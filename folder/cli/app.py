@@ -1,6 +1,7 @@
 """The commands, and how each ends."""
 
 import os
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -47,7 +48,15 @@ def _drop_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _end(number: int, _: object) -> None:
+    """As an exception, so that unfinished files are removed and the worker is stopped."""
+    sys.exit(128 + number)
+
+
 def main() -> None:
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), _end)
     try:
         sys.exit(_status())
     except FolderError as error:

@@ -63,7 +63,7 @@ def check(original: Path, folded: Path, as_json: bool, options: dict[str, Any], 
 
     settings = check_settings(**how)
     checker = Checker(Subject.of(original), Options(**options), settings)
-    comparison = checker.compare(Subject.of(folded))
+    comparison = checker.compare_with(folded)
     if as_json:
         print_json(comparison.to_dict())
     else:
@@ -85,9 +85,9 @@ def _read_feed(path: Path) -> dict[str, Any]:
 
     from folder.formats import files
 
-    handle = files.open_data(path)
-    if not zipfile.is_zipfile(handle.handle):
-        raise FolderError(f"--feed {path}: it is not an .npz file; write one with numpy.savez")
+    files.open_data(path)
+    if not zipfile.is_zipfile(path):
+        raise FolderError(f"--feed {path}: it is truncated, or not an .npz file from numpy.savez")
     try:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -107,7 +107,8 @@ def print_comparison(comparison: "Comparison") -> None:
     _say_some("note:", list(comparison.notes))
     _say_some("MISMATCH:", list(map(str, comparison.mismatches)))
     if comparison.runtime is None:
-        say("the interfaces differ; if they were meant to, see `folder check --help`")
+        if comparison.mismatches[0].kind == "interface":
+            say("the interfaces differ; if they were meant to, see `folder check --help`")
         return
     runtime = "ONNX Runtime" if comparison.runtime == "onnxruntime" else "folder.evaluate"
     error = comparison.largest_error

@@ -132,14 +132,33 @@ def _dim(text: str) -> tuple[str, int]:
 
 
 def _value(text: str) -> tuple[str, Any]:
-    import numpy as np
-
     name, _, value = text.partition("=")
+    if value.lower().endswith(".npy"):
+        files_read().append(Path(value))
+        return name, _array(Path(value))
     try:
-        return name, np.load(Path(value)) if value.endswith(".npy") else json.loads(value)
-    except (OSError, ValueError, EOFError) as error:
+        return name, json.loads(value)
+    except ValueError as error:
         hint = "write NAME=JSON or NAME=FILE.npy"
         raise FolderError(f"--input-value {text!r}: {error}; {hint}") from None
+
+
+def _array(path: Path) -> Any:
+    from numpy.lib.format import read_array
+
+    from folder.formats import files
+
+    with files.naming(path, "read"), path.open("rb") as file:
+        try:
+            return read_array(file)
+        except Exception as error:  # A damaged header can raise nearly anything.
+            raise FolderError(f"{path} is truncated, or no .npy file: {error}") from None
+
+
+def files_read() -> list[Path]:
+    """The files that this command's flags name as inputs, which no output may replace."""
+    found: list[Path] = click.get_current_context().meta.setdefault("folder.files_read", [])
+    return found
 
 
 def _growth(text: str) -> int | str | None:

@@ -1,7 +1,6 @@
 """`folder fold`."""
 
 import itertools
-import os
 import time
 from collections import Counter
 from pathlib import Path
@@ -11,7 +10,7 @@ import click
 from click.exceptions import Exit
 
 from folder.cli.check import MODELS_DIFFER, check_flags, check_settings, print_comparison
-from folder.cli.flags import PATH, fold_flags, json_flag, setting, switch
+from folder.cli.flags import PATH, files_read, fold_flags, json_flag, setting, switch
 from folder.cli.terminal import print_json, print_table, progress_bar, say, size_text
 from folder.ir.errors import FolderError
 
@@ -63,6 +62,7 @@ def fold(
     IN is an ONNX model or a frozen GraphDef. OUT may be IN.
     """
     from folder.formats import files, models
+    from folder.formats.outputs import check_output
 
     if data_file and external_data is False:
         raise FolderError("--data-file and --no-external-data contradict each other")
@@ -72,9 +72,11 @@ def fold(
     settings = check_settings(feed, rtol, atol, seed, runtime) if check else None
     files.check_writable(target)
     graph = models.load(source)
+    needed: list[Path | str] = [*graph.header.weight_files, *feed, *files_read()]
+    check_output(target, needed)
     if page:
         data = target.parent / (data_file or f"{target.name}.data")
-        _check_page(page, [source, target, data, *graph.header.weight_files, *(feed or ())])
+        check_output(page, [source, target, data, *needed])
     folded = fold_with_progress(graph, options)
     comparison = settings and _checked(source, graph, folded, options, settings, as_json=as_json)
     with progress_bar("writing") as update:
@@ -93,14 +95,6 @@ def fold(
     _summarize(folded.report, size, seconds)
     if comparison:
         print_comparison(comparison)
-
-
-def _check_page(page: Path, others: list[Path | str]) -> None:
-    from folder.formats import files
-
-    files.check_writable(page)
-    if os.path.realpath(page) in map(os.path.realpath, others):
-        raise FolderError(f"--report {page}: that would overwrite a model or its data")
 
 
 def _checked(

@@ -58,7 +58,9 @@ def partition(source: Path, folder: Path, supported: tuple[str, ...], as_json: b
     require_ends(result.parts, "write")
     alone = standalones(result.parts, graph.header)
     manifest = _manifest(graph, result, alone)
-    _write(folder, manifest, alone, result.to_dot(), [source, *graph.header.weight_files])
+    _write(
+        folder, manifest, alone, result.to_dot(), [source, *graph.header.weight_files, *supported]
+    )
     _warn_of_unknown_ranks(manifest, graph)
     if as_json:
         print_json(manifest)
@@ -150,14 +152,13 @@ def _write(
 ) -> None:
     """The manifest goes first and comes last, so that it never lists a mix of two runs."""
     from folder.formats import files, models
+    from folder.formats.outputs import check_output
 
     paths = [folder / part["file"] for part in manifest["partitions"]]
     with files.naming(folder, "write"):
         folder.mkdir(parents=True, exist_ok=True)
         for path in (*paths, folder / MANIFEST, folder / PICTURE):
-            files.check_writable(path)
-            if path.exists() and any(map(path.samefile, sources)):
-                raise FolderError(f"cannot write {path}: that file holds the model")
+            check_output(path, sources)
         if (folder / MANIFEST).exists() and not _is_manifest(folder / MANIFEST):
             raise FolderError(f"cannot write {folder / MANIFEST}: it is another program's file")
         (folder / MANIFEST).unlink(missing_ok=True)

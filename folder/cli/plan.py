@@ -8,7 +8,6 @@ import click
 
 from folder.cli.flags import PATH, fold_flags, json_flag, setting, switch
 from folder.cli.terminal import print_json, print_table, say, size_text
-from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
     from folder.planning.memory import Plan
@@ -33,13 +32,12 @@ def plan(
 ) -> None:
     """Lay out a model's tensors in one arena."""
     from folder.formats import files, models
+    from folder.formats.outputs import check_output
     from folder.planning import plan_memory
 
     graph = models.load(source)
     if svg:
-        files.check_writable(svg)
-        if svg.exists() and any(map(svg.samefile, (str(source), *graph.header.weight_files))):
-            raise FolderError(f"--svg {svg}: that file holds the model")
+        check_output(svg, [source, *graph.header.weight_files])
     sizes = {name: options[name] for name in ("dims", "input_shapes")}
     result = plan_memory(graph, alignment=alignment, strided=strided, **sizes)
     if svg:

@@ -11,22 +11,17 @@ from typing import Any, TypeAlias
 
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph, Header
-from folder.ir.nodes import Node, Rank, Value
+from folder.ir.nodes import Node, Order, Value
 from folder.ops import roles
-from folder.ops.registry import lookup
+from folder.ops.registry import dialect_of, role_of
 from folder.ops.roles import DEAD, FrameEdge, Join
 
 Call: TypeAlias = Callable[[Node, Header, Sequence[Any]], list[Any]]
 
 
-def _role(graph: Graph, node: Node) -> Any:
-    op = lookup(node, graph.header) if node.is_op else None
-    return op and op.role
-
-
 def has_gates(graph: Graph, nodes: Iterable[Node]) -> bool:
-    is_tf = graph.header.dialect == "tf"
-    return is_tf and any(isinstance(_role(graph, node), roles.Gate) for node in nodes)
+    is_dataflow = dialect_of(graph.header).has_control_edges
+    return is_dataflow and any(role_of(node, graph.header, roles.Gate) for node in nodes)
 
 
 def run(
@@ -54,7 +49,7 @@ class _Frame:
     exits: dict[Node, bool] = field(default_factory=dict)
     """Whether each Exit has been alive."""
     inner: dict[tuple[int, str], "_Frame"] = field(default_factory=dict)
-    queue: list[tuple[int, Rank, Node, _Arrivals]] = field(default_factory=list)
+    queue: list[tuple[int, Order, Node, _Arrivals]] = field(default_factory=list)
     """A heap, so that nodes fire in the graph's order, which a memory plan relies on."""
     waiting: dict[tuple[Node, int], _Arrivals] = field(default_factory=dict)
     entered: int = 0
@@ -68,7 +63,7 @@ class _Executor:
     ) -> None:
         self.graph, self.given, self.source, self.call = graph, given, source, call
         self.nodes, self.edges = graph.nodes(), graph.digraph.succ
-        self.roles = {node: _role(graph, node) for node in self.nodes}
+        self.roles = {node: role_of(node, graph.header, roles.Gate) for node in self.nodes}
         self.controls = {node: len(graph.controls(node)) for node in self.nodes}
         self.results: dict[Value, Any] = {}
         self.entrances: dict[str, int] = defaultdict(int)
@@ -78,8 +73,8 @@ class _Executor:
 
     def run(self) -> list[Any]:
         root = _Frame("")
-        sources = (n for n in self.nodes if not (n.inputs or self.controls[n]) or self._is_fed(n))
-        root.queue.extend((0, node.rank, node, _Arrivals()) for node in sources)
+        sources = (n for n in self.nodes if self._is_source(n))
+        root.queue.extend((0, node.order, node, _Arrivals()) for node in sources)
         stack = [(root, root, 0)]
         while stack:
             frame, outer, outer_iteration = stack[-1]
@@ -98,6 +93,10 @@ class _Executor:
                     f"the output {value.name!r} is on a branch that is not taken, or in a loop"
                 )
         return [self.results[value] for value in self.graph.outputs]
+
+    def _is_source(self, node: Node) -> bool:
+        is_needed = node.is_op or self.graph.fan_out(node) > 0
+        return is_needed and (not (node.inputs or self.controls[node]) or self._is_fed(node))
 
     def _is_fed(self, node: Node) -> bool:
         return bool(node.outputs) and node.outputs[0] in self.given
@@ -172,7 +171,7 @@ class _Executor:
                 arrivals.dead_control |= results is None
             if self._is_ready(reader, arrivals):
                 del frame.waiting[reader, iteration]
-                heapq.heappush(frame.queue, (iteration, reader.rank, reader, arrivals))
+                heapq.heappush(frame.queue, (iteration, reader.order, reader, arrivals))
 
     def _is_ready(self, node: Node, arrivals: _Arrivals) -> bool:
         """A loop's Merge gets one operand in each iteration. Others get all, if only dead ones."""

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluation import dataflow
+from folder.evaluation import dataflow, poison
 from folder.evaluation.values import conformed, fact_of
 from folder.ir.errors import FolderError
-from folder.ir.facts import Type
+from folder.ir.facts import Poisoned, Type
 from folder.ir.graph import Graph, Header
-from folder.ir.nodes import CAPTURE, STRUCTURE, Node, Value
+from folder.ir.nodes import CAPTURE, NO_ATTRS, STRUCTURE, Node, Value
+from folder.ops import roles
 from folder.ops.op import Body, Op, Unsupported
 from folder.ops.registry import dialect_of, lookup
 from folder_kernels import NUMPY, Kernels
@@ -32,8 +33,7 @@ class NodeError(FolderError):
 def evaluate(graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
     """Run `graph` on `feeds`, without any rewriting. Returns the outputs by name."""
     with np.errstate(all="ignore"):
-        results = Evaluator().run(graph, bind(graph, feeds))
-    return {port.name: result for port, result in zip(graph.ports, results)}
+        return Evaluator().outputs(graph, feeds)
 
 
 def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
@@ -48,7 +48,9 @@ def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
         if name in feeds:
             declared = value.declared and value.declared.type
             bound[value] = dialect.fed(conformed(name, feeds[name], declared or Type()))
-        elif not value.node.inputs and not value.node.attrs.get("default"):
+        elif graph.fan_out(value.node) and not (
+            value.node.inputs or value.node.attrs.get("default")
+        ):
             raise FolderError(f"no value is given for the input {name!r}")
     return bound
 
@@ -63,6 +65,18 @@ def as_results(returned: Any) -> list[Any]:
     return [np.asarray(x) if isinstance(x, np.generic) else x for x in results]
 
 
+def run_kernel(
+    op: Op,
+    kernels: Kernels,
+    node: Node,
+    operands: Sequence[Any],
+    bodies: Mapping[str, Any] = NO_ATTRS,
+) -> list[Any]:
+    compute: Any = op.compute
+    call = partial(compute, kernels, **attributes(op, node), **bodies)
+    return poison.tracked(op, lambda *given: as_results(call(*given)), operands, node.label)
+
+
 class Evaluator:
     """`guard` sees each call before it is made, and may refuse it by raising."""
 
@@ -72,6 +86,16 @@ class Evaluator:
         guard: Callable[[Op, Node, Sequence[Any]], None] | None = None,
     ) -> None:
         self.kernels, self.guard = kernels, guard
+
+    def outputs(self, graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        results = dict(
+            zip((port.name for port in graph.ports), self.run(graph, bind(graph, feeds)))
+        )
+        for name, result in results.items():
+            if isinstance(result, Poisoned):
+                cause = Unsupported(result.cause)
+                raise FolderError(f"the output {name!r} has undefined elements: {cause}") from cause
+        return results
 
     def run(
         self, graph: Graph, given: Mapping[Value, Any], captured: Sequence[Any] = ()
@@ -119,18 +143,16 @@ class Evaluator:
             bodies: dict[str, Any] = {
                 name: Body(partial(self._body, g, captured), g) for name, g in node.bodies.items()
             }
-            if op.expansion:
+            if expansion := op.role(roles.Expansion):
                 facts = [None if x is None else fact_of(x) for x in operands]
-                bodies["expansion"] = partial(self._body, op.expansion(node, *facts), ())
-            results = as_results(
-                op.compute(self.kernels, *operands, **attributes(op, node), **bodies)
-            )
+                bodies["expansion"] = partial(self._body, expansion.graph(node, *facts), ())
+            results = run_kernel(op, self.kernels, node, operands, bodies)
             if any(value.name for value in node.outputs[len(results) :]):
                 raise Unsupported(f"folder computes only {len(results)} of its outputs")
         except FolderError:
             raise
         except Exception as error:
-            raise NodeError(node, error) from error
+            raise NodeError(node, dialect_of(header).malformation(node) or error) from error
         return results
 
     def _body(self, body: Graph, captured: Sequence[Any], *inputs: Any) -> list[Any]:

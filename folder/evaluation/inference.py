@@ -18,6 +18,7 @@ from folder.ir.dims import Dim
 from folder.ir.facts import UNKNOWN, Fact, Type, with_symbols
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
+from folder.ops import roles
 from folder.ops.op import Body, Invalid, Op
 from folder.ops.registry import dialect_of, lookup
 from folder_kernels import NUMPY
@@ -132,7 +133,8 @@ class Inference:
         probes = {
             name: Body(partial(self._probe, g, captured), g) for name, g in node.bodies.items()
         }
-        return op.body_inputs(*operands, **node.attrs, **probes) if op.body_inputs else {}
+        role = op.role(roles.HasBodies)
+        return role.inputs(*operands, **node.attrs, **probes) if role else {}
 
     def _probe(self, body: Graph, captured: Operands, given: Sequence[Fact]) -> list[Fact] | None:
         if self.probing:  # Probes within probes would take exponential time.

@@ -11,6 +11,7 @@ from folder.ir import dims
 from folder.ir.constants import DType
 from folder.ir.dims import Dim
 from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Fact, Shape, of_elements
+from folder.ops import roles
 from folder.ops.op import Op
 from folder_kernels import NUMPY
 
@@ -54,7 +55,8 @@ def _traced(
     if all(fact.known for fact in operands if fact) or not any(x is not None for x in contents):
         return results  # There is nothing to follow, or the kernel gives the exact answer.
     arrays: list[Any] = []
-    symbolic = range(len(operands))[op.traced or slice(None)]
+    only = op.role(roles.Traces)
+    symbolic = range(len(operands))[only.operands if only else slice(None)]
     for position, fact in enumerate(operands):
         if fact is None:
             arrays.append(None)

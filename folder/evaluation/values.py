@@ -6,13 +6,15 @@ import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.errors import FolderError
-from folder.ir.facts import UNKNOWN, Fact, Items, Type, of_array
+from folder.ir.facts import UNKNOWN, Fact, Items, Poisoned, Type, of_array
 
 
 def concrete(fact: Fact | None) -> Any:
     """The value of a known fact."""
     if fact is None:
         return None
+    if isinstance(fact.content, Poisoned):
+        return fact.content
     if not isinstance(fact.content, Items):
         return fact.content.read()
     items = [concrete(item) for item in fact.content.facts]
@@ -22,6 +24,8 @@ def concrete(fact: Fact | None) -> Any:
 def fact_of(value: Any) -> Fact:
     if isinstance(value, np.ndarray):
         return of_array(value)
+    if isinstance(value, Poisoned):
+        return Fact(value.array.dtype, value.array.shape, value)
     if not isinstance(value, list):
         return UNKNOWN
     dtype = value[0].dtype if value else None

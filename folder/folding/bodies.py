@@ -71,7 +71,7 @@ class Bodies:
 
         Such a branch is ruled out afterwards, but a loop's body has to stay as it is.
         """
-        if isinstance(op.role, roles.Choice):
+        if op.role(roles.Choice):
             return True
         return Inference(self.run.symbols, strict=True).body(body, captured, given) is not None
 
@@ -84,7 +84,7 @@ class Bodies:
         edits, why = self.run.edits, "its other branch would make a node fail"
         for node, (_, branches) in list(self._done.items()):
             op = lookup(node, self.graph.header) if node in self.graph and node.bodies else None
-            if not op or not isinstance(op.role, roles.Choice) or self.editor.is_kept(node):
+            if not op or not op.role(roles.Choice) or self.editor.is_kept(node):
                 continue
             if name := only_viable_branch(self.graph, self.run.symbols, node, branches):
                 self.inline(node, node.bodies[name], why)

@@ -1,7 +1,6 @@
 """Computing constants: now, later or not at all."""
 
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from folder.evaluation.eager import Evaluator, as_results, attributes
+from folder.evaluation.eager import Evaluator, as_results, attributes, run_kernel
 from folder.evaluation.rules import Operands
 from folder.evaluation.values import concrete, fact_of
 from folder.folding.limits import FREE_WORK, Limits, WorkLimit, bytes_of
@@ -18,14 +17,14 @@ from folder.ir.constants import (
     SMALL_BYTES,
     Array,
     Constant,
-    DataFile,
     Deferred,
     DType,
     InMemory,
     Span,
     packed_bits,
 )
-from folder.ir.facts import Fact, of_constant
+from folder.ir.data_files import DataFile
+from folder.ir.facts import Fact, Poisoned, of_constant
 from folder.ir.graph import Header
 from folder.ir.nodes import Node
 from folder.ops import roles
@@ -65,7 +64,7 @@ class Computer:
         """`results` with their content. All of `inputs` must be known."""
         attrs, operands = attributes(op, node), inputs[: len(node.operands)]
         first = operands[0] if operands else None
-        if isinstance(op.role, roles.View) and first and first.constant:
+        if op.role(roles.View) and first and first.constant:
             shape = results[0].static_shape
             if shape is not None and math.prod(shape) == first.constant.size:
                 return [of_constant(first.constant.reshaped(shape), results[0].layout)]
@@ -74,7 +73,7 @@ class Computer:
             self.limits.charge(work)
             return self._deferred(op, operands, attrs, results, work)
         elements = max((x.size for x in _constants(inputs)), default=0)
-        if op.trace is not op.compute and 8 * elements > self.limits.largest_tensor:
+        if not op.role(roles.Moves) and 8 * elements > self.limits.largest_tensor:
             raise WorkLimit("an operand, widened to 64 bits, is past the limit for one tensor")
         work += sum(x.work for x in set(_constants(inputs)) if isinstance(x, Deferred))
         if work > FREE_WORK:
@@ -116,7 +115,11 @@ class Computer:
     def _can_defer(
         self, op: Op, operands: Operands, attrs: Mapping[str, Any], results: list[Fact]
     ) -> bool:
-        if not (op.total if isinstance(op.total, bool) else op.total(*operands, **attrs)):
+        if not (
+            op.cannot_fail
+            if isinstance(op.cannot_fail, bool)
+            else op.cannot_fail(*operands, **attrs)
+        ):
             return False
         if not all(x.constant for x in operands if x):
             return False
@@ -130,11 +133,12 @@ class Computer:
     def _deferred(
         self, op: Op, operands: Operands, attrs: Mapping[str, Any], results: list[Fact], work: int
     ) -> list[Fact]:
+        chains = bool(op.role(roles.Chained))
         constants, facts = [x and x.constant for x in operands], []
         for output, result in enumerate(results):
-            kernels = self.kernels.chained() if op.chains else self.kernels
+            kernels = self.kernels.chained() if chains else self.kernels
             call: Any = partial(
-                Deferred, Call(op, kernels, attrs, output), constants, chains=op.chains
+                Deferred, Call(op, kernels, attrs, output), constants, chains=chains
             )
             facts.append(result._replace(content=call(result.dtype, result.shape, work)))
         return facts
@@ -143,15 +147,16 @@ class Computer:
         self, op: Op, node: Node, header: Header, inputs: Operands, results: list[Fact]
     ) -> list[Fact]:
         calls, values = self.kernels.compiled_calls, [concrete(fact) for fact in inputs]
-        if node.bodies or op.expansion:
+        if node.bodies or op.role(roles.Expansion):
             computed = Evaluator(self.kernels, self.limits.guard()).call(node, header, values)
         else:
-            compute: Any = op.compute
-            computed = as_results(compute(self.kernels, *values, **attributes(op, node)))
+            computed = run_kernel(op, self.kernels, node, values)
         tally = self.computed["numba" if self.kernels.compiled_calls > calls else "numpy"]
         facts = list(results)
         for at, (result, value) in enumerate(zip(results, computed)):
-            if not isinstance(value, np.ndarray):
+            if isinstance(value, Poisoned):
+                facts[at] = fact_of(value)
+            elif not isinstance(value, np.ndarray):
                 if result.kind == "sequence" and isinstance(value, list):
                     facts[at] = result._replace(content=fact_of(value).content)
             elif result.kind != "optional":
@@ -164,13 +169,8 @@ class Computer:
         """Large results wait on disk, so that memory does not grow with the model."""
         if array.nbytes < SPILLED_BYTES or array.dtype.hasobject or packed_bits(array.dtype):
             return InMemory(array if array.flags.owndata else array.copy())
-        if self._spill is None:
-            self._spill = DataFile(tempfile.TemporaryFile(), "a temporary file")  # noqa: SIM115
-        handle = self._spill.handle
-        handle.write(bytes(-handle.tell() % 64))
-        offset = handle.tell()
-        handle.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        handle.flush()
+        self._spill = self._spill or DataFile.temporary()
+        offset = self._spill.append(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return Span(self._spill, offset, array.dtype, array.shape)
 
 

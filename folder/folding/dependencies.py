@@ -37,7 +37,7 @@ class Dependencies:
 
     def update(self, node: Node, op: Op | None) -> bool:
         """Whether this changed the node's state."""
-        graph, role = self.graph, op and op.role
+        graph, role = self.graph, op and op.role(roles.Gate)
         sources = (source for source in graph.predecessors(node) if not graph.is_back_edge(source))
         earlier = [self.anchored[source] for source in sources if source in self.anchored]
         before = self.anchored.pop(node, None)
@@ -54,7 +54,7 @@ class Dependencies:
 
     def role(self, node: Node) -> object:
         op = self._op(node)
-        return op and op.role
+        return op and op.role(roles.Gate)
 
     def _op(self, node: Node) -> Op | None:
         return lookup(node, self.graph.header) if node.is_op else None
@@ -177,4 +177,4 @@ class Dependencies:
 
 
 def _is_transparent(op: Op | None) -> bool:
-    return op is not None and op.pure is True and not isinstance(op.role, roles.Gate)
+    return op is not None and op.pure is True and not op.role(roles.Gate)

@@ -57,6 +57,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
 
         refined = bool(pinned or options.input_shapes or options.input_values)
         outputs.refine_outputs(graph, pinned, all_of_them=refined)
+        corrections = list(outputs.correct_outputs(graph))
         _name_folded_weights(graph, run)
         stays = list(reasons_to_stay(graph, run))
         nodes = list(graph.walk())
@@ -71,7 +72,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             bytes_before=run.size,
             bytes_after=size,
             computed_bytes=run.computer.tally(constants),
-            assumptions=(*_assumed_of_dims(graph, options), *run.assumptions),
+            assumptions=(*_assumed_of_dims(graph, options), *run.assumptions, *corrections),
             decisions=(*_edits(run), *stays),
             _graphs=(original, graph),
         )

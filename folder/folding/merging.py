@@ -45,7 +45,7 @@ class Merger:
         ):
             self._calls[key] = node, node.attrs
             return False
-        first, second = (other, node) if other.rank < node.rank else (node, other)
+        first, second = (other, node) if other.order < node.order else (node, other)
         self._calls[key] = first, first.attrs
         pairs = {old: new for old, new in zip(second.outputs, first.outputs) if old.name}
         if pairs and all(new.name for new in pairs.values()):
@@ -69,7 +69,7 @@ class Merger:
                 self._constants[key] = node
                 return
             if other is not None and not self._descend(other, key, depth):
-                first, second = (other, node) if other.rank < node.rank else (node, other)
+                first, second = (other, node) if other.order < node.order else (node, other)
                 exported = self.editor.is_exported
                 if exported(second.outputs[0]) and not (
                     exported(first.outputs[0]) or self._waits(node)
@@ -98,7 +98,7 @@ class Merger:
             if not value.name or not isinstance(fact.content, Elements) or None in fact.content:
                 continue
             other = self.holder(key := (fact.dtype, fact.shape, fact.content))
-            if other is not None and other.node.rank < node.rank:
+            if other is not None and other.node.order < node.order:
                 pairs[value] = other
             elif other is not value and self.editor.is_shareable(node):
                 self._contents[key] = value

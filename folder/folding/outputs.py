@@ -1,6 +1,6 @@
 """Choosing a model's outputs, and declaring their types."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from folder.ir import dims
 from folder.ir.errors import unknown_name
@@ -43,6 +43,25 @@ def refine_outputs(graph: Graph, pinned: Mapping[str, int], *, all_of_them: bool
             graph.ports[at] = value.declared._replace(name=port.name)
         elif port.type is None or (all_of_them and port.type.kind == "tensor"):
             graph.ports[at] = port._replace(type=_refined(port.type, value.fact, pinned))
+
+
+def correct_outputs(graph: Graph) -> Iterator[str]:
+    """Mend each declared shape that is proved wrong, and say so.
+
+    A checker may not have seen it behind an If or a computed shape, and would now refuse it.
+    """
+    for each in [graph, *(body for node in graph.walk() for body in node.bodies.values())]:
+        for at, (port, value) in enumerate(zip(each.ports, each.outputs)):
+            old, shape = port.type, value.fact.shape
+            if old is None or old.shape is None or shape is None or old.kind != "tensor":
+                continue
+            sizes = [dim if isinstance(dim, int) else None for dim in shape]
+            if len(old.shape) == len(shape):
+                pairs = zip(old.shape, sizes)
+                sizes = [b if isinstance(a, int) and b is not None else a for a, b in pairs]  # type: ignore[misc]
+            if (new := old._replace(shape=tuple(sizes))).shape != old.shape:
+                each.ports[at] = port._replace(type=new)
+                yield f"the output {port.name!r} was declared {old}, but is {new}"
 
 
 def _refined(declared: Type | None, fact: Fact, pinned: Mapping[str, int]) -> Type:

@@ -102,7 +102,7 @@ def _descendants(graph: Graph, node: Node) -> Iterator[Node]:
         for reader in itertools.islice(graph.successors(node), _LOOKAHEAD):
             if reader not in seen:
                 seen.add(reader)
-                heapq.heappush(waiting, (reader.rank, reader))
+                heapq.heappush(waiting, (reader.order, reader))
         if not waiting:
             return
         yield (node := heapq.heappop(waiting)[1])

@@ -13,7 +13,6 @@ from folder.folding.analysis import Analyst
 from folder.folding.computing import Computer
 from folder.folding.limits import WorkLimit
 from folder.folding.options import Options
-from folder.folding.overwriting import overwritten_names
 from folder.folding.report import Outcome, Stay
 from folder.ir.dims import Dim
 from folder.ir.errors import unknown_name
@@ -35,9 +34,8 @@ Event: TypeAlias = tuple[str, str, Outcome, str, Value | None, str | None]
 _KEPT = Stay("policy", "it is kept by name", "--keep")
 _KEPT_OP = Stay("policy", "its op type is kept", "--keep-op")
 _QUANTIZER = Stay("policy", "back ends look for quantisation ops", "--fold-quantized")
-_MARKED = Stay("policy", "the model marks it as kept, or changes its buffer in place")
-_OVERWRITTEN = Stay("policy", "a runtime may change its value in place")
-_OVERWRITES = Stay("policy", "a runtime may change values of its function in place")
+_MARKED = Stay("policy", "the model marks it as kept")
+_OVERWRITTEN = Stay("policy", "a runtime may change its value or its operand in place")
 _ANNOTATED = Stay("policy", "the model refers to it by name")
 
 
@@ -87,7 +85,7 @@ class Run:
         self._keep_ops = frozenset(options.keep_ops or ())
         self._keep = _keep_predicate(options.keep, nodes)
         _check_op_types(self._keep_ops, map(self.dialect.op_type_in_file, nodes))
-        self._overwritten = overwritten_names(nodes, self.dialect)
+        self._overwritten = self.dialect.near_mutable_buffers(nodes)
         self.keeps_anything = bool(
             self._keep or self._keep_ops or self._overwritten or self.dialect.has_control_edges
         )
@@ -111,13 +109,11 @@ class Run:
                 return _KEPT_OP
             if self.dialect.is_marked_kept(node):
                 return _MARKED
-            if self._overwritten and any(x.name in self._overwritten for x in node.outputs):
+            if node in self._overwritten:
                 return _OVERWRITTEN
-            if node.function and self.dialect.overwritten_by(node):
-                return _OVERWRITES
         if graph.pinned and any(value.name in graph.pinned for value in node.outputs):
             return _ANNOTATED
-        if op and isinstance(op.role, roles.Quantizer) and not self.options.fold_quantized:
+        if op and op.role(roles.Quantizer) and not self.options.fold_quantized:
             return _QUANTIZER
         return None
 

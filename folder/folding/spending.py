@@ -57,7 +57,7 @@ class Spender:
             nodes = [n for n in heapq.heappop(queue)[2] if n in self.graph and n.is_op]
             cost, _ = self._price(nodes, inner)
             if self.run.affords(cost):
-                for node in sorted(nodes, key=lambda each: each.rank, reverse=True):
+                for node in sorted(nodes, key=lambda each: each.order, reverse=True):
                     if node in self.graph and (values := self._wanted(node, inner)):
                         self.editor.write(node, values)
             elif len(nodes) > 1:

@@ -13,9 +13,10 @@ from folder.folding.report import Stay
 from folder.folding.rewrites import Rewriter
 from folder.folding.run import Run
 from folder.folding.spending import Spender
-from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Elements, Fact, with_symbols
+from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Elements, Fact, Poisoned, with_symbols
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
+from folder.ops import roles
 from folder.ops.op import Inline, Op, Same
 from folder.ops.registry import lookup
 
@@ -118,6 +119,8 @@ class Visitor:
             return
         if found.invalid:
             run.invalid.add(node)
+        if found.problem and (fault := run.dialect.malformation(node)):
+            found = found._replace(problem=Stay("error", fault))
         if stay := kept or found.problem or (None if found.pure else _IMPURE):
             self._learn(node, [fact.without_content() for fact in found.facts])
             run.stays[node] = stay
@@ -152,7 +155,7 @@ class Visitor:
         attrs, count, facts = attributes(op, node), len(node.outputs), self._facts(node)
         if node.bodies:
             return self._analyse_bodies(node, op, kept)
-        if op.stores_operands:
+        if op.role(roles.Container):
             stored = [fact and fact._replace(source=v) for fact, v in zip(facts, node.inputs)]
             return analyse(op, stored, attrs, count)
         return self.run.analyst.remembered(op, facts, attrs, attrs_key, count)
@@ -199,7 +202,7 @@ class Visitor:
             if value and value.fact.content is None:
                 return results
         run, inputs = self.run, self._facts(node)
-        if not all(fact.known for fact in inputs if fact):
+        if not all(fact.known or isinstance(fact.content, Poisoned) for fact in inputs if fact):
             return results
         if origin := self._origin(node):
             run.origins.update(dict.fromkeys(node.outputs, origin))
@@ -213,6 +216,8 @@ class Visitor:
         except Exception as error:  # The node may sit in a branch that never runs.
             run.stays[node] = failure(error)
             return results
+        for poisoned in (x.content for x in results if isinstance(x.content, Poisoned)):
+            run.stays[node] = Stay("error", poisoned.cause)
         if op.how == "reference":
             run.assumptions[f"ONNX's reference evaluator is right for {node.op_type}"] = None
         return results

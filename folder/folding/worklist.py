@@ -24,13 +24,13 @@ class Worklist:
         for node in nodes:
             if node not in self._waiting:
                 self._waiting.add(node)
-                key = self._order.random() if self._order else node.rank
+                key = self._order.random() if self._order else node.order
                 heapq.heappush(self._again, (key, next(self._ties), node))
 
     def drain(self) -> Iterator[Node]:
         sweep, again = self._sweep, self._again
         while sweep or again:
-            if again and (not sweep or again[0][0] < sweep[-1].rank):
+            if again and (not sweep or again[0][0] < sweep[-1].order):
                 node = heapq.heappop(again)[2]
             else:
                 node = sweep.pop()

@@ -6,10 +6,13 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from folder.ir.constants import DataFile, Span
+from folder.ir import data_files
+from folder.ir.constants import Span
+from folder.ir.data_files import DataFile
 from folder.ir.errors import FolderError
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -29,8 +32,8 @@ def open_data(path: Path) -> DataFile:
     with naming(path, "read"):
         if path.exists() and not path.is_file():
             raise FolderError(f"cannot read {path}: it is not a regular file")
-        file = DataFile(path.open("rb"), str(path))
-        if file.handle.read(len(_LFS_POINTER)) == _LFS_POINTER:
+        file = DataFile(handle := path.open("rb", buffering=0), str(path))
+        if handle.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise FolderError(f"{path} is a Git LFS pointer, not the data: run `git lfs pull`")
     return file
 
@@ -59,11 +62,17 @@ def temporary_beside(path: Path) -> Path:
 
 
 @contextmanager
-def created(path: Path) -> Iterator[BinaryIO]:
-    """A file that did not exist, and that goes again if the block fails."""
-    handle = path.open("xb")
+def created(path: Path, like: Path) -> Iterator[BinaryIO]:
+    """A file that did not exist, and that goes again if the block fails.
+
+    It has the permissions of `like`, if that exists, from the start.
+    """
+    is_copy = like.exists()
+    handle = open(path, "xb", opener=partial(os.open, mode=0o600 if is_copy else 0o666))  # noqa: SIM115
     try:
         with handle:
+            if is_copy:
+                shutil.copymode(like, path)
             yield handle
     except BaseException:
         path.unlink(missing_ok=True)
@@ -75,12 +84,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has succeeded."""
     check_writable(path)
     temporary = temporary_beside(path)
-    with naming(path, "write"), created(temporary) as handle:
+    with naming(path, "write"), created(temporary, like=path) as handle:
         yield handle
         handle.close()
-        if path.exists():
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
+        try:
+            temporary.replace(path)
+        except PermissionError:
+            data_files.release(path)
+            temporary.replace(path)
 
 
 def copy_span(span: Span, target: BinaryIO) -> None:
@@ -88,9 +99,9 @@ def copy_span(span: Span, target: BinaryIO) -> None:
     at, end = span.offset, span.offset + span.nbytes
     target.flush()
     while at < end:
-        span.file.require(end)
         count = min(end - at, _CHUNK_BYTES)
         if sys.platform == "linux":
-            at += os.sendfile(target.fileno(), span.file.handle.fileno(), at, count)
+            with span.file.descriptor(end) as source:
+                at += os.sendfile(target.fileno(), source, at, count)
         else:
             at += target.write(span.file.map(at, count).data)

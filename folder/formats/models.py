@@ -9,7 +9,8 @@ from typing import Literal
 
 from folder.formats import files
 from folder.formats.onnx import text, wire
-from folder.ir.constants import DataFile
+from folder.formats.outputs import check_output
+from folder.ir.data_files import DataFile
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 
@@ -35,7 +36,7 @@ def load(path: Path) -> Graph:
     if any(os.path.isfile(path / f"saved_model.{suffix}") for suffix in ("pb", "pbtxt")):
         raise FolderError(f"{path} {_FREEZE_IT}")
     file = files.open_data(path)
-    if not os.fstat(file.handle.fileno()).st_size:
+    if not file.size:
         raise FolderError(f"{path} is empty")
     try:
         return _read(path, file)
@@ -46,7 +47,7 @@ def load(path: Path) -> Graph:
 
 
 def _read(path: Path, file: DataFile) -> Graph:
-    with mmap.mmap(file.handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with file.whole() as data:
         found = _format(path, data)
     if found == "onnx":
         from folder.formats.onnx import reading
@@ -58,8 +59,8 @@ def _read(path: Path, file: DataFile) -> Graph:
 
     if path.suffix.lower() in _TEXT_SUFFIXES:
         return graphdef_reading.parse(files.read_text(path))
-    file.handle.seek(0)
-    return graphdef_reading.parse(file.handle.read())
+    with file.whole() as data:
+        return graphdef_reading.parse(data[:])
 
 
 def _format(path: Path, data: mmap.mmap) -> _Format:
@@ -96,6 +97,7 @@ def save(
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> int:
     """Returns the bytes written."""
+    check_output(path, graph.header.weight_files)
     if graph.header.dialect != "tf":
         from folder.formats.onnx import writing
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-import mmap
-import os
-import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from folder.ir.errors import FolderError
+from folder.ir.data_files import DataFile
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -82,30 +79,6 @@ class InMemory(Constant):
 def _text_bytes(text: object) -> int:
     encoded = text.encode(errors="replace") if isinstance(text, str) else text
     return 6 + len(encoded) if isinstance(encoded, bytes) else 8
-
-
-class DataFile:
-    """An open file. It stays readable for as long as a span needs it, even once it is replaced."""
-
-    def __init__(self, handle: IO[bytes], name: str) -> None:
-        self.handle, self.name = handle, name
-        weakref.finalize(self, handle.close)
-
-    def require(self, end: int) -> None:
-        if os.fstat(self.handle.fileno()).st_size < end:
-            raise FolderError(f"{self.name}: the file is shorter than its weights ({end:,} bytes)")
-
-    def map(self, offset: int, length: int) -> Array:
-        """These bytes, in a mapping of their own: its pages leave memory with the last view."""
-        self.require(offset + length)
-        if not length:
-            return np.empty(0, np.uint8)
-        lead = offset % mmap.ALLOCATIONGRANULARITY
-        pages = mmap.mmap(
-            self.handle.fileno(), lead + length, access=mmap.ACCESS_READ, offset=offset - lead
-        )
-        data = np.frombuffer(pages, np.uint8, length, lead)
-        return data.copy() if length <= SMALL_BYTES else data  # A mapping holds a descriptor.
 
 
 class Span(Constant):

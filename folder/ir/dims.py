@@ -55,9 +55,7 @@ class Atom:
         return Atom, (self.name, self.bounds, self.function, self.operands)
 
     def __repr__(self) -> str:
-        if self.function is None:
-            return self.name or "?"
-        return f"{self.function.__name__}({', '.join(map(str, self.operands))})"
+        return _spell_atom(self, _own_name)
 
 
 class Expr:
@@ -117,11 +115,7 @@ class Expr:
         return polynomial, (list(self.terms.items()),)
 
     def __repr__(self) -> str:
-        products = (
-            "*".join([str(c)] * (c != 1 or not m) + sorted(map(repr, m)))
-            for m, c in self.terms.items()
-        )
-        return " + ".join(sorted(products, reverse=True))
+        return spell(self)
 
 
 Dim: TypeAlias = int | Expr
@@ -183,6 +177,35 @@ def atom_of(x: Dim) -> Atom | None:
 def name_of(x: Dim | None) -> str | None:
     """The name of an input's dim, if `x` is exactly that dim."""
     return x.atom.name if isinstance(x, Expr) and x.atom else None
+
+
+def _own_name(atom: Atom) -> str:
+    return atom.name or "?"
+
+
+def spell(x: Dim, name: Callable[[Atom], str] = _own_name) -> str:
+    """As Python would write it, such as `2*batch + s//2 - 1`. `name` spells the unknowns."""
+    summands = []
+    for monomial, coefficient in terms(x).items():
+        factors = [_spell_atom(atom, name) for atom in monomial]
+        if len(factors) > 1 or coefficient != 1:
+            factors = [f"({f})" if a.function in _INFIX else f for a, f in zip(monomial, factors)]
+        number = [str(abs(coefficient))] * (abs(coefficient) != 1 or not monomial)
+        summands.append((not monomial, coefficient < 0, "*".join(number + sorted(factors))))
+    text = "".join((" - " if minus else " + ") + each for _, minus, each in sorted(summands))
+    return text[3:] if text.startswith(" + ") else "-" + text[3:]
+
+
+def _spell_atom(atom: Atom, name: Callable[[Atom], str]) -> str:
+    if atom.function is None:
+        return name(atom)
+    parts = [spell(x, name) for x in atom.operands]
+    if sign := _INFIX.get(atom.function):
+        return sign.join(
+            part if part.isidentifier() or part.isdigit() else f"({part})" for part in parts
+        )
+    title = {minimum: "min", maximum: "max"}.get(atom.function, atom.function.__name__)
+    return f"{title}({', '.join(sorted(parts) if atom.function in _SYMMETRIC else parts)})"
 
 
 def unknowns(x: Dim) -> Iterator[Atom]:
@@ -391,4 +414,5 @@ def unless_zero(a: Dim, b: Dim) -> Dim:
 
 
 _SYMMETRIC = (minimum, maximum, broadcast)
+_INFIX: dict[object, str] = {floor_divide: "//", modulo: "%"}
 _ANYTHING = (-math.inf, math.inf)

@@ -53,6 +53,16 @@ class Items:
     facts: tuple[Fact, ...]
 
 
+@dataclass(frozen=True, eq=False)
+class Poisoned:
+    """A tensor in which some elements are undefined. That is harmless until one of them is used."""
+
+    array: Array
+    undefined: Array
+    """Bools of the same shape."""
+    cause: str
+
+
 class Fact(NamedTuple):
     """True of a value in every run that the original model accepts."""
 
@@ -61,7 +71,7 @@ class Fact(NamedTuple):
     shape: Shape | None = None
     """None if even the rank is unknown. A type rule may return None for a single dim."""
     content: Any = None
-    """Nothing, a Constant, Elements, Items, or a dialect's own container."""
+    """Nothing, a Constant, Elements, Items, Poisoned, or a dialect's own container."""
     kind: Kind = "tensor"
     layout: str = PLAIN
     source: Value | None = None
@@ -100,7 +110,7 @@ class Fact(NamedTuple):
             size *= dim
         if size > MAX_ELEMENTS or self.kind != "tensor":
             return None
-        if self.content is None:
+        if not isinstance(self.content, Constant):
             return (None,) * size
         return tuple(map(int, self.content.read().ravel().tolist()))
 

@@ -11,7 +11,7 @@ from typing import Any
 import networkx as nx
 
 from folder.ir.errors import FolderError
-from folder.ir.nodes import CAPTURE, OUTPUT, STRUCTURE, Node, Port, Rank, Value
+from folder.ir.nodes import CAPTURE, OUTPUT, STRUCTURE, Node, Order, Port, Value
 from folder.ir.topology import Topology
 
 MAX_NESTING = 24
@@ -29,6 +29,8 @@ class Header:
     proto: Any = None
     """The model's message, without its graph."""
     stored_bytes: int | None = None
+    path: str | None = None
+    """The real path of the file that the model was loaded from."""
     weight_files: frozenset[str] = frozenset()
     """The real paths of the files that the model's external data is in."""
     called_functions: frozenset[Any] = frozenset()
@@ -56,7 +58,7 @@ class Graph:
         self.pinned: frozenset[str] = frozenset()
         """Values that the file names elsewhere, so that they must stay as they are."""
         self.sink = Node("", STRUCTURE, OUTPUT, 0, [], [])
-        self.sink.rank = (1 << 62,)
+        self.sink.order = (1 << 62,)
         self._placed = 0
         self._start([self.sink])
 
@@ -85,7 +87,7 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """In an order that can be run, without the sink."""
-        return sorted(self._digraph, key=attrgetter("rank"))[:-1]
+        return sorted(self._digraph, key=attrgetter("order"))[:-1]
 
     def walk(self) -> Iterator[Node]:
         """Its nodes and those of all bodies."""
@@ -131,15 +133,15 @@ class Graph:
     def add(self, node: Node, before: Node | None = None) -> Node:
         """Add `node` last, or just before another. Its operands must be in the graph."""
         self._placed += 1
-        node.rank = (self._placed,) if before is None else _before(before.rank, self._placed)
+        node.order = (self._placed,) if before is None else _before(before.order, self._placed)
         self._digraph.insert(node)
         self._link(node)
         return node
 
     def move(self, node: Node, before: Node) -> None:
-        """Rank earlier a node that needs nothing."""
+        """Place earlier a node that needs nothing."""
         self._placed += 1
-        node.rank = _before(before.rank, self._placed)
+        node.order = _before(before.order, self._placed)
 
     def remove(self, node: Node) -> None:
         self._digraph.delete(node)
@@ -191,23 +193,23 @@ class Graph:
         return source.op_type in BACK_EDGE_SOURCES and self.header.dialect == "tf"
 
     def sort(self) -> None:
-        """Rank the nodes in topological order, moving as few as possible."""
+        """Put the nodes in topological order, moving as few as possible."""
         nodes = self.nodes()
         waiting = {
             node: sum(not self.is_back_edge(source) for source in self.predecessors(node))
             for node in nodes
         }
-        ready = [(node.rank, node) for node in nodes if not waiting[node]]
+        ready = [(node.order, node) for node in nodes if not waiting[node]]
         while ready:
             _, node = heapq.heappop(ready)
             del waiting[node]
             self._placed += 1
-            node.rank = (self._placed,)
+            node.order = (self._placed,)
             for reader in () if self.is_back_edge(node) else self.successors(node):
                 if reader is not self.sink:
                     waiting[reader] -= 1
                     if not waiting[reader]:
-                        heapq.heappush(ready, (reader.rank, reader))
+                        heapq.heappush(ready, (reader.order, reader))
         if waiting:
             cycle = nx.find_cycle(self._digraph.subgraph(waiting))
             names = ", ".join(repr(edge[0].label) for edge in cycle[:5])
@@ -224,7 +226,7 @@ class Graph:
             twin = twins[node] = node.twin()
             values.update(zip(node.outputs, twin.outputs))
         for place, (node, twin) in enumerate(twins.items(), 1):
-            twin.inputs, twin.rank = [values[value] for value in node.inputs], (place,)
+            twin.inputs, twin.order = [values[value] for value in node.inputs], (place,)
         new.inputs = [values[value] for value in self.inputs]
         new.sink.inputs, new.ports = [values[value] for value in self.outputs], list(self.ports)
         twins[self.sink], new._placed = new.sink, len(nodes)
@@ -258,6 +260,6 @@ class Graph:
                 self.add_control(source, node)
 
 
-def _before(rank: Rank, serial: int) -> Rank:
-    """After everything that is before `rank` so far, because `serial` only ever grows."""
-    return (*rank[:-1], rank[-1] - 1, serial)
+def _before(order: Order, serial: int) -> Order:
+    """After everything that is before `order` so far, because `serial` only ever grows."""
+    return (*order[:-1], order[-1] - 1, serial)

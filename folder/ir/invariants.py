@@ -17,8 +17,8 @@ def _faults(graph: Graph, owner: Node | None) -> Iterator[str]:
     captures = graph.capture_nodes()
     names = Counter(v.name for n in set(nodes) - set(captures) for v in n.outputs if v.name)
     yield from (f"{count} values are named {name!r}" for name, count in names.items() if count > 1)
-    if len({node.rank for node in nodes}) < len(nodes):
-        yield "two nodes have the same rank"
+    if len({node.order for node in nodes}) < len(nodes):
+        yield "two nodes have the same place in the order"
     if {n for n in nodes if n.op_type == INPUT and not n.is_op} != {v.node for v in graph.inputs}:
         yield "the inputs are not the Input nodes"
     if [value.name for value in graph.outputs] != [port.name for port in graph.ports]:
@@ -34,10 +34,10 @@ def _faults(graph: Graph, owner: Node | None) -> Iterator[str]:
         for source, edge in edges.items():
             if not edge["operands"] and "control" not in edge:
                 yield f"the edge from {source} to {node} serves nothing"
-            if source.rank >= node.rank and not graph.is_back_edge(source):
-                yield f"{node} is ranked before {source}, which it needs"
+            if source.order >= node.order and not graph.is_back_edge(source):
+                yield f"{node} comes before {source}, which it needs"
         for value in filter(None, node.inputs):
-            if not value.name or not value.node.rank or value not in value.node.outputs:
+            if not value.name or not value.node.order or value not in value.node.outputs:
                 yield f"{node} reads {value}, which nothing produces"
         if any(value.node is not node for value in node.outputs):
             yield f"an output of {node} has another producer"

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from folder.ir.constants import Constant
     from folder.ir.graph import Graph
 
-Rank: TypeAlias = tuple[int, ...]
+Order: TypeAlias = tuple[int, ...]
 """A place in a topological order. Between any two there is room for another."""
 
 # Every value has a producer, so the ends of a graph are nodes too, in a domain of their own.
@@ -75,7 +75,7 @@ class Node:
 
     __slots__ = (
         *("name", "domain", "op_type", "version", "inputs", "outputs", "attrs"),
-        *("bodies", "captured", "function", "rank", "proto", "edited", "size"),
+        *("bodies", "captured", "function", "order", "proto", "edited", "size"),
     )
 
     def __init__(
@@ -105,7 +105,7 @@ class Node:
         self.bodies: Mapping[str, Graph] = NO_ATTRS
         self.captured = 0
         self.function: Function | None = None
-        self.rank: Rank = ()
+        self.order: Order = ()
 
     @property
     def operands(self) -> Sequence[Value | None]:

@@ -44,7 +44,8 @@ class Dialect(ABC):
 
     def __init__(self, header: Header) -> None:
         self.header = header
-        self.version = header.opsets.get(self.domain, 1)
+        self.version = header.opsets.get(self.domain, 0)
+        """0 if the model does not import the dialect's own domain."""
 
     @classmethod
     def fallback(cls, node: Node) -> Op | None:
@@ -59,6 +60,10 @@ class Dialect(ABC):
     @classmethod
     def standard_ops(cls) -> set[str]:
         return set()
+
+    def malformation(self, node: Node) -> str | None:
+        """What the standard says is wrong with the node. Asked only once it has failed."""
+        return None
 
     def is_marked_kept(self, node: Node) -> bool:
         return False
@@ -77,9 +82,9 @@ class Dialect(ABC):
         """Whether the model's version of the format can store this type."""
         return True
 
-    def overwritten_by(self, node: Node) -> Sequence[Value | None]:
-        """The operands that a runtime may change in place, and that so must share no memory."""
-        return ()
+    @abstractmethod
+    def near_mutable_buffers(self, nodes: Sequence[Node]) -> set[Node]:
+        """Those of `nodes` that must stay as they are, since a runtime changes buffers in place."""
 
     def value_name(self, name: str) -> str:
         """The name that the graph uses for a value that a user names."""
@@ -118,9 +123,9 @@ class Dialect(ABC):
         """Whether this node fails if its target has a -1 and another dim comes out as 0."""
         return False
 
-    def broadcasts(self, node: Node) -> bool:
-        """Whether `node` is elementwise, and broadcasts all of its operands against each other."""
-        return False
+    def broadcasts(self) -> bool:
+        """False in an opset from before elementwise ops broadcast as NumPy's do."""
+        return True
 
     def reshape_like(self, node: Node, x: Value) -> Recipe | None:
         """The Reshape `node` with its own target, applied to `x`, which has as many elements."""

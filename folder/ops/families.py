@@ -21,6 +21,15 @@ from folder_kernels.functions import PREDICATES
 
 FLOAT, INTEGER, NUMBER, LOGIC, ANY = "f", "i", "fi", "b", "fibO"
 _INSPECTED_BYTES = 64 * SMALL_BYTES
+UNARY = (roles.Elementwise(), roles.Chained())
+_COMMUTATIVE = frozenset(
+    {"add", "multiply", "maximum", "minimum", "equal", "not_equal"}
+    | {f"{kind}_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor")}
+)
+
+
+def broadcasting(kernel: str) -> roles.Elementwise:
+    return roles.Elementwise(broadcasts=True, commutes=kernel in _COMMUTATIVE)
 
 
 def kind_of(dtype: DType) -> str:
@@ -151,10 +160,11 @@ def unary(domain: Domain, op_type: str, name: str, kinds: str = FLOAT, **more: A
         return Fact(BOOL if name in PREDICATES else x.dtype, x.shape, layout=x.layout)
 
     def compute(k: Kernels, x: Array) -> Array:
+        require(kinds, x.dtype)
         return k.unary(name, x)
 
     trace = per_element(SYMBOLIC.get(name))
-    shared = {"trace": trace, "total": True, "kernel": name, "chains": True}
+    shared = {"trace": trace, "cannot_fail": True, "kernel": name, "roles": UNARY}
     domain.declare(op_type, infer, compute, **shared | more)
 
 
@@ -167,14 +177,27 @@ def binary(domain: Domain, op_type: str, name: str, kinds: str = NUMBER, **more:
         return tensor(BOOL if name in PREDICATES else dtype, shapes.broadcast(a.shape, b.shape))
 
     def compute(k: Kernels, a: Array, b: Array) -> Array:
+        require(kinds, a.dtype)
         return k.binary(name, a, b)
 
-    def total(a: Fact, b: Fact, **_: Any) -> bool:
+    def cannot_fail(a: Fact, b: Fact, **_: Any) -> bool:
         return is_float(a.dtype) or name not in (*DIVISIONS, "power")
 
-    shared = {"fold": _NEUTRAL.get(name), "role": _affine(name), "total": total, "kernel": name}
+    shared = {
+        "fold": _NEUTRAL.get(name),
+        "role": _affine(name),
+        "cannot_fail": cannot_fail,
+        "kernel": name,
+    }
     trace = per_element(SYMBOLIC.get(name))
-    domain.declare(op_type, infer, compute, trace=trace, chains=True, **shared | more)
+    domain.declare(
+        op_type,
+        infer,
+        more.pop("compute", compute),
+        trace=trace,
+        roles=(broadcasting(name), roles.Chained()),
+        **shared | more,
+    )
 
 
 def in_float32(function: Compute) -> Compute:
@@ -215,7 +238,15 @@ def selection(domain: Domain, op_type: str, **more: Any) -> None:
         return np.frompyfunc(choose, 3, 1)(*arrays)
 
     domain.declare(
-        op_type, infer, compute, fold=fold, trace=trace, total=True, kernel="where", **more
+        op_type,
+        infer,
+        compute,
+        fold=fold,
+        trace=trace,
+        cannot_fail=True,
+        kernel="where",
+        roles=[broadcasting("where")],
+        **more,
     )
 
 

@@ -10,15 +10,17 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from folder.ir.constants import Constant
 from folder.ir.facts import Fact
 from folder.ir.graph import Graph
+from folder.ops.roles import Role
 
-Rule: TypeAlias = Callable[..., "Fact | Sequence[Fact]"]
+Infer: TypeAlias = Callable[..., "Fact | Sequence[Fact]"]
 Compute: TypeAlias = Callable[..., Any]
 Hook: TypeAlias = Callable[..., "Answer | list[Answer]"]
+_R = TypeVar("_R", bound=Role)
 
 
 class Invalid(Exception):
@@ -70,7 +72,7 @@ Answer: TypeAlias = Same | Inline | Decline | Constant | None
 class Op:
     domain: str
     name: str
-    infer: Rule
+    infer: Infer
     """`(*facts, **attrs)`: the outputs' facts, with None for unknown dims.
 
     A body is an attribute that holds the facts of its outputs, or None if it cannot succeed."""
@@ -82,37 +84,29 @@ class Op:
     """`(result, *facts, **attrs)`, where `result` is the first output's fact."""
     trace: Compute | None = None
     """Like `compute`, on object arrays of symbolic integers in which None is unknown."""
-    traced: slice | None = None
-    """The operands that `trace` takes so. The others must be constants. Default: all."""
     since: int = 1
     """The first opset that this declaration is for. It lasts until the next one's."""
     pure: bool | Callable[..., bool] = False
     """Equal operands give equal results, and nothing else happens. May depend on the facts."""
-    random: bool = False
-    """Impure only in that it draws numbers, so it can go when nothing reads it."""
-    total: bool | Callable[..., bool] = False
+    cannot_fail: bool | Callable[..., bool] = False
     """`compute` cannot fail once `infer` has accepted the facts, so it may be deferred."""
     kernel: str | None = None
     """The primitive that does most of the work."""
-    chains: bool = False
-    """`compute` only hands its operands to kernels that take chains: see `Kernels.chained`."""
     work: Callable[..., int] | None = None
     """`(result, *facts, **attrs)`: nanoseconds, roughly, where the bytes touched are no guide."""
-    role: Any = None
-    """One of `roles`: what rewrites and planners may assume, in any dialect."""
-    body_inputs: Callable[..., dict[str, Sequence[Fact]]] | None = None
-    """`(*facts, **attrs)`: the facts of each body's inputs.
-
-    Here a body is a function from the facts of its inputs to those of its outputs."""
-    expansion: Callable[..., Graph] | None = None
-    """`(node, *facts)`: the op spelled as a graph of others, whose inputs are the given operands.
-
-    `compute` then gets that graph as the callable attribute `expansion`."""
+    roles: tuple[Role, ...] = ()
+    """What else rules, planners and the evaluator may assume, in any dialect."""
     counts_outputs: bool = False
     """Its functions also get `output_count`."""
-    stores_operands: bool = False
-    """It makes a container, so its operands' facts name their `source`."""
     how: Literal["kernels", "function body", "reference", "type rule", "registered"] = "kernels"
+
+    def role(self, kind: type[_R]) -> _R | None:
+        found: _R | None = self._roles.get(kind)
+        return found
+
+    @cached_property
+    def _roles(self) -> dict[type, Any]:
+        return {kind: role for role in self.roles for kind in type(role).__mro__}
 
     @cached_property
     def attributes(self) -> frozenset[str] | None:

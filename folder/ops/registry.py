@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 from folder.ir.graph import Header
 from folder.ir.nodes import Node
 from folder.ops.dialect import Dialect
-from folder.ops.op import Compute, Op, Rule
+from folder.ops.op import Compute, Infer, Op
+from folder.ops.roles import Moves, Role
 
+_R = TypeVar("_R", bound=Role)
 _F = TypeVar("_F", bound=Compute)
 
 _declared: dict[tuple[str, str], list[Op]] = {}
@@ -70,6 +72,11 @@ def lookup(node: Node, header: Header) -> Op | None:
     return op if _dialect(header.dialect).understands(node) else None
 
 
+def role_of(node: Node, header: Header, kind: type[_R]) -> _R | None:
+    op = lookup(node, header) if node.is_op else None
+    return op.role(kind) if op else None
+
+
 def dialect_of(header: Header) -> Dialect:
     return _dialect(header.dialect)(header)
 
@@ -80,12 +87,14 @@ class Domain:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def declare(self, name: str, infer: Rule, compute: Compute | None = None, **more: Any) -> Op:
+    def declare(self, name: str, infer: Infer, compute: Compute | None = None, **more: Any) -> Op:
+        """Takes the fields of an Op, and `role` for one more of its roles."""
+        more["roles"] = tuple(filter(None, (*more.get("roles", ()), more.pop("role", None))))
         more.setdefault("pure", True)
         more.setdefault("how", "kernels" if compute else "type rule")
         return register(Op(self.name, name, infer, compute, **more))
 
-    def op(self, name: str, infer: Rule, **more: Any) -> Callable[[_F], _F]:
+    def op(self, name: str, infer: Infer, **more: Any) -> Callable[[_F], _F]:
         """Decorates the op's `compute`."""
 
         def decorate(compute: _F) -> _F:
@@ -95,7 +104,8 @@ class Domain:
         return decorate
 
     def mover(
-        self, name: str, infer: Rule, data: slice = slice(1), **more: Any
+        self, name: str, infer: Infer, data: slice = slice(1), **more: Any
     ) -> Callable[[_F], _F]:
         """Like `op`, where the elements of the operands `data` are only moved: symbols can be."""
-        return lambda compute: self.op(name, infer, trace=compute, traced=data, **more)(compute)
+        more["roles"] = (Moves(data), *more.get("roles", ()))
+        return lambda compute: self.op(name, infer, trace=compute, **more)(compute)

@@ -1,17 +1,73 @@
-"""What rewrites and planners may assume of an op, whatever its dialect calls it.
+"""What rules and planners may assume of an op, whatever its dialect calls it. It may have several.
 
 A role's functions take `(*facts, **attrs)`, and return None where the role does not apply.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from folder.ir.constants import Array
+from folder.ir.facts import Fact
+from folder.ir.graph import Graph
+
+
+class Role:
+    pass
 
 
 @dataclass(frozen=True)
-class View:
+class Elementwise(Role):
+    """Each element of the output depends only on the operands' elements at its place."""
+
+    broadcasts: bool = False
+    """Any operand may be broadcast against the others."""
+    commutes: bool = False
+
+
+@dataclass(frozen=True)
+class Chained(Role):
+    """`compute` hands its operands only to kernels that take chains: see `Kernels.chained`."""
+
+
+@dataclass(frozen=True)
+class Traces(Role):
+    """`trace` takes only these operands as symbols. The others must be constants."""
+
+    operands: slice
+
+
+@dataclass(frozen=True)
+class Moves(Traces):
+    """The outputs' elements are those of these operands, rearranged."""
+
+
+@dataclass(frozen=True)
+class Random(Role):
+    """Impure only in that it draws numbers, so it can go when nothing reads it."""
+
+
+@dataclass(frozen=True)
+class Container(Role):
+    """It stores its operands, so their facts name their `source`."""
+
+
+@dataclass(frozen=True)
+class Expansion(Role):
+    """`compute` gets the callable attribute `expansion`: the op, spelled as a graph of others."""
+
+    graph: Callable[..., Graph]
+    """`(node, *facts)`. Its inputs are the operands that are given."""
+
+
+@dataclass(frozen=True)
+class HasBodies(Role):
+    inputs: Callable[..., dict[str, Sequence[Fact]]]
+    """The facts of each body's inputs. A body is an attribute that maps those to its outputs'."""
+
+
+@dataclass(frozen=True)
+class View(Role):
     """The output is the first operand's elements, in the same order, in another shape."""
 
 
@@ -21,36 +77,36 @@ class Reshape(View):
 
 
 @dataclass(frozen=True)
-class Window:
+class Window(Role):
     """Each output is a strided part of one operand, and `compute` finds it as a NumPy view."""
 
     operand: int = 0
 
 
 @dataclass(frozen=True)
-class Expand:
+class Expand(Role):
     """The first operand, broadcast with the shape in the second. A 1 there keeps a dim."""
 
 
 @dataclass(frozen=True)
-class Fill:
+class Fill(Role):
     """Every element is one scalar that the attributes give."""
 
     value: Callable[..., Array]
 
 
 @dataclass(frozen=True)
-class ShapeOf:
+class ShapeOf(Role):
     """The output depends on the operand's shape alone."""
 
 
 @dataclass(frozen=True)
-class Quantizer:
+class Quantizer(Role):
     """Back ends look for this op, so it stays unless `fold_quantized` is set."""
 
 
 @dataclass(frozen=True)
-class Gate:
+class Gate(Role):
     """Its outputs belong to a branch or a loop frame, which nothing may leave."""
 
 
@@ -77,17 +133,17 @@ class FrameEdge(Gate):
 
 
 @dataclass(frozen=True)
-class Choice:
+class Choice(HasBodies):
     """Exactly one of its bodies runs, once, and gives its outputs."""
 
 
 @dataclass(frozen=True)
-class Permutation:
+class Permutation(Role):
     order: Callable[..., tuple[int, ...] | None]
 
 
 @dataclass(frozen=True)
-class Concatenation:
+class Concatenation(Role):
     axis: Callable[..., int | None]
     parts: slice
     """Which operands are joined."""
@@ -102,7 +158,7 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Affine:
+class Affine(Role):
     terms: Callable[..., Terms | None]
     adds: bool = False
     """It is `a + b`, so that its constant operand can serve as a bias."""
@@ -126,5 +182,5 @@ class Weights(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Linear:
+class Linear(Role):
     weights: Callable[..., Weights | None]

@@ -50,10 +50,10 @@ def unknown(rank: int | None) -> Partial | None:
     return None if rank is None else (None,) * rank
 
 
-def sizes(elements: Partial | None) -> Partial | None:
+def sizes(elements: Partial | None, error: type[Exception] = Invalid) -> Partial | None:
     """Elements that are used as a shape, where a negative one is an error."""
     if elements and any(isinstance(x, int) and x < 0 for x in elements):
-        raise Invalid(f"a negative size in {list(elements)}")
+        raise error(f"a negative size in {list(elements)}")
     return elements
 
 

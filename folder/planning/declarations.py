@@ -58,7 +58,7 @@ class Types:
         yield self._said(value.declared)
         node = value.node
         op = lookup(node, self.graph.header) if node.bodies else None
-        if op and isinstance(op.role, roles.Choice):
+        if op and op.role(roles.Choice):
             at = node.outputs.index(value)
             said = [self._said(p) for body in node.bodies.values() for p in body.ports[at : at + 1]]
             if len({None if each.shape is None else len(each.shape) for each in said}) == 1:

@@ -1,14 +1,16 @@
 """Running a graph in its arena, which is the proof of a plan."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from folder.evaluation.eager import Evaluator, NodeError, bind
+from folder.evaluation.eager import Evaluator, NodeError
 from folder.ir.constants import Array
+from folder.ir.facts import Poisoned
 from folder.ir.graph import Graph, Header
-from folder.ir.nodes import Node, Rank, Value
+from folder.ir.nodes import Node, Order, Value
 from folder.planning.subtensors import Join
 
 
@@ -28,25 +30,25 @@ class Execution(Evaluator):
     def __init__(self, program: Program, slots: Mapping[str, Array], buffer: Array) -> None:
         super().__init__()
         self.program, self.slots, self.buffer = program, slots, buffer
-        self.reached: Rank = ()
+        self.reached: Order = ()
 
-    def outputs(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        graph = self.program.graph
+    def results(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         with np.errstate(all="ignore"):
-            results = self.run(graph, bind(graph, feeds))
-        return {port.name: self._detached(result) for port, result in zip(graph.ports, results)}
+            results = self.outputs(self.program.graph, feeds)
+        return {name: self._detached(result) for name, result in results.items()}
 
     def call(self, node: Node, header: Header, inputs: Sequence[Any]) -> list[Any]:
         program = self.program
         if node not in program.graph:
             return super().call(node, header, inputs)
         if node not in program.looping:
-            if node.rank < self.reached:  # Another order would overwrite live tensors.
+            if node.order < self.reached:  # Another order would overwrite live tensors.
                 raise NodeError(node, "the evaluator has left the order of the plan")
-            self.reached = node.rank
-        if node in program.skipped:
+            self.reached = node.order
+        is_defined = not any(isinstance(x, Poisoned) for x in inputs)
+        if node in program.skipped and is_defined:
             return [self.slots.get(value.name) for value in node.outputs]
-        if node in program.joins:
+        if node in program.joins and is_defined:
             whole = self.slots[node.outputs[0].name]
             for position, coordinates in program.joins[node]:
                 part = inputs[position]
@@ -56,6 +58,8 @@ class Execution(Evaluator):
         return [self._stored(value, result) for value, result in zip(node.outputs, results)]
 
     def _stored(self, value: Value, result: Any) -> Any:
+        if isinstance(result, Poisoned):
+            return replace(result, array=self._stored(value, result.array))
         slot = self.slots.get(value.name)
         if slot is None or not isinstance(result, np.ndarray):  # A Switch has a dead output.
             return self._detached(result)

@@ -10,7 +10,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.registry import lookup
-from folder.ops.roles import Fork, FrameEdge, Join
+from folder.ops.roles import Fork, FrameEdge, Gate, Join
 
 
 class _Branch(NamedTuple):
@@ -60,7 +60,7 @@ class Gates:
 
     def _visit(self, node: Node) -> None:
         op = lookup(node, self._graph.header) if node.is_op else None
-        role = op and op.role
+        role = op and op.role(Gate)
         operands = [v for v in node.inputs if v and not self._graph.is_back_edge(v.node)]
         data = [self._of_value[value] for value in operands]
         controls = [self._of_node.get(source, _ALWAYS) for source in self._graph.controls(node)]

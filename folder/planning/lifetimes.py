@@ -52,9 +52,9 @@ def gather_loops(graph: Graph) -> None:
     order.add_edges_from((a, b) for a, b in edges if a != b)
     if not nx.is_directed_acyclic_graph(order):
         raise FolderError("a while loop needs one of its own results in order to start")
-    units = nx.lexicographical_topological_sort(order, lambda unit: members[unit][-1].rank)
+    units = nx.lexicographical_topological_sort(order, lambda unit: members[unit][-1].order)
     for place, node in enumerate([node for unit in units for node in members[unit]], 1):
-        node.rank = (place,)
+        node.order = (place,)
 
 
 def survey(

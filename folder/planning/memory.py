@@ -78,7 +78,7 @@ class Plan:
                 )
             except (TypeError, ValueError):
                 raise FolderError(f"the plan puts {name!r} outside its arena") from None
-        return Execution(self._program, slots, buffer).outputs(feeds)
+        return Execution(self._program, slots, buffer).results(feeds)
 
     def to_dict(self) -> dict[str, Any]:
         """For JSON."""

@@ -74,7 +74,7 @@ def _leaders(
     edges = [(source, node) for node in needs for source in graph.predecessors(node)]
     leaders: dict[Node, Node] = {}
     for component in nx.strongly_connected_components(nx.DiGraph(edges + ties)):
-        ops = sorted((node for node in component if node.is_op), key=lambda node: node.rank)
+        ops = sorted((node for node in component if node.is_op), key=lambda node: node.order)
         for node in ops[1:]:
             if engines[node] != engines[ops[0]]:
                 raise FolderError(

@@ -83,12 +83,12 @@ class Analysis:
             op = lookup(node, graph.header) if node.is_op else None
             if op is None or not any(map(self._takes_room, node.outputs)):
                 continue
-            if isinstance(op.role, roles.View):
+            if op.role(roles.View):
                 self._reshape(node)
-            elif isinstance(op.role, roles.Concatenation):
-                self._concat(node, op, op.role)
-            elif isinstance(op.role, roles.Window):
-                self._windows(node, op, op.role.operand)
+            elif joining := op.role(roles.Concatenation):
+                self._concat(node, op, joining)
+            elif window := op.role(roles.Window):
+                self._windows(node, op, window.operand)
 
     def _takes_room(self, value: Value | None) -> bool:
         return value in self.tensors and value is not None and self.tensors[value].size > 0

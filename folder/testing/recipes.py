@@ -7,13 +7,15 @@ from random import Random
 from typing import NamedTuple
 
 from onnx import NodeProto, ValueInfoProto, helper
+from onnx.defs import onnx_opset_version
 
 from folder.testing.draft import ALL, Draft, DTypes, Model, Size, Tensor
 from folder.testing.examples import Example
 from folder.testing.steps import STEPS, take
 from folder.testing.steps.control import FUNCTION_DOMAIN
 
-OPSETS = (18, 21, 13, 17, 23, 15, 14, 19, 12, 11, 10, 9, 8, 7)
+_OPSETS = (18, 21, 13, 17, 23, 15, 14, 19, 12, 11, 10, 9, 8, 7)
+OPSETS = tuple(each for each in _OPSETS if each <= onnx_opset_version())
 _DYNAMIC_FEEDS, _STATIC_FEEDS = 4, 2
 
 

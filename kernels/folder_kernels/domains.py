@@ -11,6 +11,14 @@ class KernelError(ValueError):
     """The operands have no defined result."""
 
 
+class UndefinedElements(KernelError):
+    """Runtimes give some result, but each its own, where `mask` of the first operand is set."""
+
+    def __init__(self, message: str, mask: Array) -> None:
+        super().__init__(message)
+        self.mask = mask
+
+
 def check_binary(name: str, a: Array, b: Array) -> None:
     if a.dtype != b.dtype:
         raise KernelError(f"the operands are {a.dtype} and {b.dtype}")
@@ -30,7 +38,9 @@ def check_cast(x: Array, dtype: DType) -> None:
     if x.size and is_float(x.dtype) and is_integer(dtype):
         fits, wide = limits(dtype), widened(np.asarray(x))
         if not fits.min - 1 < float(wide.min()) <= float(wide.max()) < fits.max + 1:
-            raise KernelError(f"a float does not fit {dtype}")
+            whole = np.trunc(wide.astype(np.float64))
+            mask = ~((whole >= float(fits.min)) & (whole < float(fits.max + 1)))
+            raise UndefinedElements(f"a float does not fit {dtype}", np.asarray(mask))
 
 
 def positions(indices: Array, length: int) -> Array:

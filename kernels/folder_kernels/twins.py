@@ -21,6 +21,10 @@ from folder_kernels.functions import BINARY, PREDICATES, UNARY
 
 
 def unary(name: str, x: Array) -> Array:
+    if name == "flush":  # Subnormal numbers become zeros of their sign.
+        wide = widened(x)
+        is_subnormal = np.abs(wide) < np.finfo(wide.dtype).smallest_normal
+        return _rounded(name, np.where(is_subnormal, np.copysign(0, wide), wide), x.dtype)
     if name in ("erf", "erfc"):
         return np.asarray(np.frompyfunc(getattr(math, name), 1, 1)(widened(x)), float).astype(
             x.dtype
@@ -32,8 +36,6 @@ def binary(name: str, a: Array, b: Array) -> Array:
     x, y = widened(a), widened(b)
     if name == "divide" and x.dtype.kind in "iu":
         return _rounded(name, (x - np.fmod(x, y)) // y, a.dtype)  # Integers truncate.
-    if name == "floor_divide" and x.dtype.kind == "f":
-        return _rounded(name, np.floor(x / y), a.dtype)  # As runtimes do; NumPy's is exact.
     return _rounded(name, BINARY[name](x, y), a.dtype)
 
 

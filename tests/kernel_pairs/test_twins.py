@@ -193,6 +193,12 @@ def test_a_buffer_is_reused_only_once_its_last_view_is_gone():
         assert kernels.transpose(x, None).ctypes.data == address
 
 
+@pytest.mark.parametrize("dtype", list(FLOATS), ids=str)
+def test_flush(dtype):
+    x = np.array([1e-40, -1e-40, 1e-310, 2e-38, -3e-308, np.nan, -np.inf, 6e-8]).astype(dtype)
+    assert agree("unary", "flush", x)
+
+
 def test_exp_of_every_magnitude():
     x = np.concatenate([np.linspace(-110, 95, 400_001), [np.nan, np.inf, -np.inf]]).astype("f4")
     with np.errstate(all="ignore"):

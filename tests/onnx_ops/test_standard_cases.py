@@ -1,52 +1,18 @@
 """ONNX's own operator cases, with their inputs made constant."""
 
-import functools
 import random
-import re
-import warnings
 
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
 
 import folder
 from folder.ops.onnx.reference import TABLE
 from layer_draws import versions
 from single_nodes import assert_facts_hold
+from standard_cases import cases, data, version_of
 
-# Random results, and expectations that float16 steps cannot meet.
-UNCHECKABLE = re.compile(
-    "bernoulli|training_dropout|random|small_log_probability_float16.*expanded"
-)
 HALF_TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6}
-
-
-@functools.cache
-def cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        found = sorted(collect_testcases(), key=lambda case: case.name)
-    return [
-        case
-        for case in found
-        if not UNCHECKABLE.search(case.name)
-        and all(
-            port.type.HasField("tensor_type")
-            for port in [*case.model.graph.input, *case.model.graph.output]
-        )
-    ]
-
-
-def data(case):
-    """The feeds, and the expected results."""
-    given, expected = (
-        [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in xs]
-        for xs in case.data_sets[0]
-    )
-    expected = [x.astype(object) if x.dtype.kind == "U" else x for x in expected]
-    return {port.name: x for port, x in zip(case.model.graph.input, given)}, expected
 
 
 def folds(case):
@@ -71,15 +37,6 @@ def test_a_seeded_half_folds_and_none_of_it_wrongly():
     chosen = random.Random(0).sample(cases(), len(cases()) // 2)
     left = [case.name for case in chosen if not folds(case)]
     assert len(left) <= 0.05 * len(chosen), left
-
-
-def version_of(case):
-    """The op of a case of one node, and the opset that its schema dates from."""
-    [node, *others] = case.model.graph.node
-    if others or node.domain:
-        return None
-    [opset] = (entry.version for entry in case.model.opset_import if not entry.domain)
-    return node.op_type, onnx.defs.get_schema(node.op_type, opset).since_version
 
 
 @pytest.mark.parametrize(

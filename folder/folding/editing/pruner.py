@@ -10,6 +10,7 @@ from folder.ir.constants import Constant
 from folder.ir.facts import UNKNOWN
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
+from folder.ops import roles
 from folder.ops.registry import lookup
 
 FOLDED_SUFFIX = "_folded"
@@ -150,7 +151,7 @@ def spellings(graph: Graph, node: Node) -> Iterator[tuple[Node, Value, int]]:
 
 def has_no_effects(node: Node, graph: Graph, run: Run) -> bool:
     op = lookup(node, graph.header)
-    if op is None or not (op.pure or (op.random and not run.dialect.has_control_edges)):
+    if op is None or not (op.pure or (op.role(roles.Random) and not run.dialect.has_control_edges)):
         return False
     inner = (each for body in node.bodies.values() for each in body.nodes() if each.is_op)
     return all(has_no_effects(each, graph, run) for each in inner)

@@ -18,6 +18,7 @@ from folder_kernels.dtypes import FLOATS, HALVES, widened
 
 _OFF = Stay("policy", "it could be absorbed into a weight", "--absorb")
 _SHARED = Stay("policy", "the weight that could absorb it is shared")
+_ROUNDS = Stay("policy", "absorbing it would lose an addend, or rounding that looks intended")
 _OUT_OF_RANGE = Stay("policy", "absorbing it would overflow or underflow the weight's type")
 
 
@@ -25,7 +26,7 @@ def _scaled(k: Kernels, weight: Array, factors: Array) -> Array:
     return k.cast(k.binary("multiply", k.cast(weight, factors.dtype), factors), weight.dtype)
 
 
-_SCALE = Op("", "Mul", lambda *_: [], _scaled, kernel="multiply", chains=True)
+_SCALE = Op("", "Mul", lambda *_: [], _scaled, kernel="multiply", roles=(roles.Chained(),))
 
 
 class _Layer(NamedTuple):
@@ -45,7 +46,7 @@ def absorb(site: Site, node: Node, op: Op) -> Change | Stay | None:
     layers = {at: layer for at, x in enumerate(node.inputs[:2]) if x and (layer := _layer(site, x))}
     if not layers or any(value.name for value in node.outputs[1:]):
         return None
-    terms: roles.Terms | None = site.ask(op.role.terms, node)
+    terms: roles.Terms | None = site.ask(site.role(node).terms, node)
     if terms is None or terms.operand not in layers:
         return None
     layer, result = layers[terms.operand], node.outputs[0].fact
@@ -73,6 +74,10 @@ def absorb(site: Site, node: Node, op: Op) -> Change | Stay | None:
         if before is None:
             return None
         bias = before * scale + shift
+    else:
+        before = np.zeros(1)
+    if not _keeps_addends(before, scale, shift, dtype, x.fact.dtype):
+        return _ROUNDS
     if not _fits(bias, dtype):
         return _OUT_OF_RANGE
     if terms.scale is not None:
@@ -176,6 +181,20 @@ def _fits(values: Array, dtype: DType) -> bool:
     """Whether the values neither overflow nor, as a whole, sink to where precision is lost."""
     limits, largest = dtypes.limits(dtype), float(np.abs(values).max(initial=0))
     return largest == 0 or float(limits.tiny) <= largest <= float(limits.max)
+
+
+def _keeps_addends(first: Array, scale: Array, second: Array, stored: DType, dtype: DType) -> bool:
+    """Whether `first * scale + second`, rounded once, does what adding the two in turn does."""
+    eps, limits = float(dtypes.limits(dtype).eps), dtypes.limits(stored)
+    fine, coarse = eps ** (2 / 3), eps ** (1 / 3)
+    total, size = first * scale + second, np.abs(second)
+    if max(np.abs(first).max(), size.max()) * fine > 1:
+        return False  # Such an addend leaves few bits of the fraction: that is how one rounds.
+    error = np.abs(total.astype(stored).astype(np.float64) - first * scale - second)
+    error = np.where(error > float(limits.smallest_subnormal), error, 0) * (size > 0)
+    survives = error.max() <= fine * size.max() and (error <= coarse * size).all()
+    cancels = size.max() > 1 and np.abs(total).max() * 256 < size.max()
+    return bool(survives and not cancels)
 
 
 def _stays_in_range(site: Site, weight: Constant, factors: Array) -> bool:

@@ -107,7 +107,7 @@ def _narrow(site: Site, merge: Node, alive: list[Value]) -> None:
     site.run.record(merge, "rewritten", "it loses the inputs that are dead", merge.outputs[0])
     if index := _index(site, merge):
         position = InMemory(np.array(merge.inputs.index(alive[0]), np.int32))
-        first = min((r for r, v in site.graph.uses(merge) if v is index), key=lambda r: r.rank)
+        first = min((r for r, v in site.graph.uses(merge) if v is index), key=lambda r: r.order)
         constant = editor.make(position, first, name=site.run.names.fresh(f"{merge.name}_index"))
         _wait(site, merge, constant.node)
         editor.replace(merge, {index: constant})
@@ -156,7 +156,7 @@ def _keep_running(site: Site, dependencies: Dependencies, effect: Node, branch: 
     for join in branch.joins:
         if (
             join in site.graph
-            and join.rank > effect.rank
+            and join.order > effect.order
             and dependencies.anchor(join).frames == frames
         ):
             _wait(site, effect, join)

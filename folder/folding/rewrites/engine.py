@@ -52,7 +52,7 @@ class Site:
 
     def role(self, node: Node) -> Any:
         op = self.op(node)
-        return op.role if op else None
+        return op.roles[-1] if op and op.roles else None
 
     def ask(self, question: Callable[..., Any], node: Node) -> Any:
         """One of the functions of a node's role, applied to that node."""
@@ -115,7 +115,7 @@ def rule(applies: Callable[[Op], bool], *, late: bool = False) -> Callable[[Rule
 
 
 def with_role(kind: type) -> Callable[[Op], bool]:
-    return lambda op: isinstance(op.role, kind)
+    return lambda op: bool(op.role(kind))
 
 
 def named(domain: str, *names: str) -> Callable[[Op], bool]:
@@ -141,7 +141,7 @@ class Rewriter:
         self.site.indexes.clear()
         edits, graph = self.run.edits, self.editor.graph
         self._postponed = {n: op for n, op in self._postponed.items() if n in graph and n.is_op}
-        for node in sorted(self._postponed, key=lambda each: each.rank):
+        for node in sorted(self._postponed, key=lambda each: each.order):
             if node in graph and self.site.op(node) is (op := self._postponed[node]):
                 self._try(node, op, self._rules_for(op, late=True))
         return self.run.edits > edits

@@ -54,7 +54,7 @@ def compose_transposes(site: Site, node: Node, _: Op) -> Change | None:
     return recipe and Change("two transposes are one", {node: recipe})
 
 
-@rule(lambda op: isinstance(op.role, roles.View | roles.Permutation))
+@rule(lambda op: bool(op.role(roles.View) or op.role(roles.Permutation)))
 def collapse_views(site: Site, node: Node, op: Op) -> Change | None:
     """view(view(x)) = view(x). The path to x gets shorter."""
     result = node.outputs[0].fact
@@ -68,7 +68,7 @@ def collapse_views(site: Site, node: Node, op: Op) -> Change | None:
     for source in reversed(chain):
         if source.fact.shape == result.shape:
             return Change("the shape comes back to what it was", result=source)
-    is_reshape = isinstance(op.role, roles.Reshape)
+    is_reshape = op.role(roles.Reshape)
     if len(chain) == 1 or isinstance(result.content, Elements):
         return None
     for source in reversed(chain[1:]) if is_reshape or site.is_private(x) else ():
@@ -115,11 +115,11 @@ def _is_computed(site: Site, target: Value) -> bool:
     return not target.fact.known and not site.editor.is_kept(target.node)
 
 
-@rule(lambda op: op.kernel is not None)
+@rule(lambda op: bool((role := op.role(roles.Elementwise)) and role.broadcasts))
 def leave_broadcasting_to_the_op(site: Site, node: Node, _: Op) -> Change | None:
     """f(expand(x), y) = f(x, y), where y spreads x as far. The path to x gets shorter."""
     for operand in node.inputs:
-        if operand is None or not operand.node.is_op or not site.dialect.broadcasts(node):
+        if operand is None or not operand.node.is_op or not site.dialect.broadcasts():
             continue
         if site.is_private(operand) and (unspread := _unspread(site, operand.node)):
             small, own = unspread

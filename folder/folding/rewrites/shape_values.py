@@ -51,10 +51,10 @@ class Sources:
 
     def _usable(self, values: Iterable[Value], before: Node) -> list[Value]:
         graph = self.site.graph
-        return [v for v in values if v.node in graph and v.node.rank < before.rank]
+        return [v for v in values if v.node in graph and v.node.order < before.order]
 
 
-@rule(lambda op: op.trace is not None or isinstance(op.role, roles.ShapeOf), late=True)
+@rule(lambda op: op.trace is not None or bool(op.role(roles.ShapeOf)), late=True)
 def take_from_the_cheapest_source(site: Site, node: Node, _: Op) -> Change | None:
     value = node.outputs[0]
     content = value.fact.content

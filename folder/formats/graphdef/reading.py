@@ -13,20 +13,13 @@ from folder.ir.errors import FolderError
 from folder.ir.facts import Type, tensor
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import CONSTANT, STRUCTURE, Node, Port, Value, constant_node, input_node
-from folder.ops import roles
 from folder.ops.registry import lookup
-from folder.ops.tf.domain import DEVICE, KEEP_MARKS, SHARES_BUFFER, TF, numpy_type
+from folder.ops.tf.domain import DEVICE, KEEP_MARKS, TF, numpy_type
 
 _PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _MOST_OUTPUTS = 1 << 16
 # A GraphDef does not describe its ops, so these are known by their names.
-_MAKES_REFERENCE = frozenset(
-    {"Variable", "VariableV2", "TemporaryVariable", "Assign", "AssignAdd", "AssignSub"}
-    | {f"Scatter{how}" for how in ("Update", "Add", "Sub", "Mul", "Div", "Min", "Max")}
-    | {"ScatterNdUpdate", "ScatterNdAdd", "ScatterNdSub", "StridedSliceAssign"}
-)
-_REFERENCE_PREFIXES = ("Ref", "Apply", "SparseApply")
 _WITHOUT_OUTPUTS = frozenset(
     {"PrintV2", "Save", "SaveV2", "MergeV2Checkpoints", "WriteFile", "Abort"}
 )
@@ -208,39 +201,20 @@ def _choose_ends(graph: Graph, unread: list[Node]) -> None:
 
 def _annotate(graph: Graph) -> None:
     """Note what the file says around ops that folder does not know."""
-    strangers: set[Node] = set()
+    unknown: set[Node] = set()
     for node in graph.nodes():
         if node.is_op and lookup(node, graph.header) is None:
-            strangers.add(node)
+            unknown.add(node)
             _declare_shapes(node)
         operands = [value for value in node.inputs if value]
-        if any(_makes_reference(value.node.op_type) for value in operands):
-            node.attrs = {**node.attrs, SHARES_BUFFER: True}
-        if node.op_type.startswith("Inplace") and operands:
-            _mark_owners(graph, operands[0].node)
         for value, dtype in zip(
-            operands, _operand_types(node) if strangers or not node.is_op else ()
+            operands, _operand_types(node) if unknown or not node.is_op else ()
         ):
-            if dtype is not None and (
-                value.node in strangers or not (node.is_op or value.declared)
-            ):
+            if dtype is not None and (value.node in unknown or not (node.is_op or value.declared)):
                 shape = (
                     value.declared.type.shape if value.declared and value.declared.type else None
                 )
                 value.declared = Port(value.name, Type(dtype, shape))
-
-
-def _mark_owners(graph: Graph, node: Node) -> None:
-    """Mark the node that allocates a buffer, and the views of it on the way."""
-    while SHARES_BUFFER not in node.attrs:
-        node.attrs = {**node.attrs, SHARES_BUFFER: True}
-        op = lookup(node, graph.header) if node.is_op else None
-        if op and isinstance(op.role, roles.View | roles.Gate) and node.inputs and node.inputs[0]:
-            node = node.inputs[0].node
-
-
-def _makes_reference(op_type: str) -> bool:
-    return op_type in _MAKES_REFERENCE or op_type.startswith(_REFERENCE_PREFIXES)
 
 
 def _operand_types(node: Node) -> list[Any]:

@@ -18,7 +18,7 @@ from folder.ir.facts import Type
 from folder.ir.graph import Graph
 from folder.ir.names import Namespace
 from folder.ir.nodes import Node, Value
-from folder.ops.tf.domain import DEVICE, SHARES_BUFFER, TF, type_of
+from folder.ops.tf.domain import DEVICE, TF, type_of
 
 _PRODUCER = 1205
 """The version that a graph from GraphBuilder claims: TensorFlow 2.10's."""
@@ -131,7 +131,6 @@ class _Encoder:
         self._become(node.op_type, proto)
         attrs = self._implied_attributes(node) | dict(node.attrs)
         proto.device = attrs.pop(DEVICE, proto.device)
-        attrs.pop(SHARES_BUFFER, None)
         for key, value in attrs.items():
             proto.attr[key].Clear()
             messages.encode_attribute(value, proto.attr[key])

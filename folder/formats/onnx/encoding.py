@@ -10,6 +10,7 @@ from folder.formats.onnx.reading import function_key, reachable_functions
 from folder.formats.onnx.weights import clear_data
 from folder.ir.collector import collector_paused
 from folder.ir.constants import Constant, Span
+from folder.ir.dim_names import DimNames
 from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
@@ -72,6 +73,8 @@ class _Encoder:
     def __init__(self, placement: Placement, ir_version: int) -> None:
         self.placement, self.ir_version = placement, ir_version
         self.lists_weights = ir_version < 4
+        self.input_types: list[Type] = []
+        self.declared: list[tuple[Type, Fact]] = []
         self.inner_values: list[tuple[GraphProto, str, Value]] = []
 
     def graph(
@@ -84,7 +87,13 @@ class _Encoder:
         nodes, exported = graph.nodes(), set(graph.outputs)
         names = {} if outer is None else _body_names(nodes, captured, outer)
         visible: Scope | None = None
+        self.declared += [(p.type, v.fact) for p, v in zip(graph.ports, graph.outputs) if p.type]
         for value in graph.inputs:
+            if declared := value.declared and value.declared.type:
+                if outer is None:
+                    self.input_types.append(declared)
+                else:
+                    self.declared.append((declared, value.fact))
             _port(
                 into.input.add(), value.declared or Port(value.name), names.get(value, value.name)
             )
@@ -179,6 +188,7 @@ class _Encoder:
     def _inner_value(self, graph: Graph, into: GraphProto, name: str, value: Value) -> None:
         if value.declared and not (value.node.function or lookup(value.node, graph.header)):
             _port(into.value_info.add(), value.declared, name)  # Only this says what it is.
+            self.declared.append((messages.decode_type(into.value_info[-1].type), value.fact))
         else:
             self.inner_values.append((into, name, value))
 
@@ -186,6 +196,7 @@ class _Encoder:
         """Annotate inner values in order, while there is room. Those with notes come first."""
         types: dict[Fact, tuple[TypeProto, int]] = {}
         notes = {value: found for *_, value in self.inner_values if (found := _notes(value))}
+        names = DimNames(self.input_types, self.declared)
         room -= 16 + sum(ValueInfoProto(**each).ByteSize() for each in notes.values())
         room -= sum(len(value.name) + 64 for value in notes)
         for graph, name, value in self.inner_values:
@@ -196,7 +207,7 @@ class _Encoder:
             if not messages.has_type(self.ir_version, value.fact.dtype):
                 continue
             if value.fact not in types:
-                proto = messages.encode_type(messages.type_of(value.fact))
+                proto = messages.encode_type(names.type_of(value.fact))
                 types[value.fact] = proto, proto.ByteSize()
             proto, size = types[value.fact]
             if value in notes or (room := room - size - len(name.encode()) - 10) >= 0:

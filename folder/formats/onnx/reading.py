@@ -1,6 +1,5 @@
 """From a file or a ModelProto to a Graph."""
 
-import mmap
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from folder.formats import files
 from folder.formats.onnx import text, wire
 from folder.formats.onnx.weights import FileTensors
 from folder.ir.collector import collector_paused
-from folder.ir.constants import DataFile
+from folder.ir.data_files import DataFile
 from folder.ir.errors import FolderError
 from folder.ir.graph import MAX_NESTING, Graph, Header
 from folder.ops.onnx.decoding import (
@@ -30,7 +29,7 @@ from folder.ops.onnx_package import FunctionProto, ModelProto
 
 
 def read(path: Path, file: DataFile) -> Graph:
-    size = os.fstat(file.handle.fileno()).st_size
+    size = file.size
     if kind := text.text_format(path):
         model = text.parse(files.read_text(path), kind)
         tensors = FileTensors(path, file, {})
@@ -40,12 +39,14 @@ def read(path: Path, file: DataFile) -> Graph:
         graph, tensors = _read_binary(path, file)
     stored = size + tensors.external_bytes
     weight_files = frozenset(os.path.realpath(each.name) for each in tensors.files.values())
-    graph.header = replace(graph.header, stored_bytes=stored, weight_files=weight_files)
+    graph.header = replace(
+        graph.header, stored_bytes=stored, path=os.path.realpath(path), weight_files=weight_files
+    )
     return graph
 
 
 def _read_binary(path: Path, file: DataFile) -> tuple[Graph, FileTensors]:
-    with mmap.mmap(file.handle.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with file.whole() as data:
         try:
             stub, holes = wire.cut(data)
             graph = decode(_parse(stub), tensors := FileTensors(path, file, holes))
@@ -70,6 +71,8 @@ def decode(model: ModelProto, tensors: Tensors | None = None) -> Graph:
     tensors = tensors or Tensors()
     for part in (*model.functions, *model.training_info):
         tensors.embed(part)
+    if not model.opset_import and model.ir_version >= 3:
+        raise FolderError("it imports no opset, so its ops have no meaning; it may be truncated")
     opsets = opsets_of(model.opset_import) or {"": 1}
     called = reachable_functions(model, callees(model.graph.node) if model.functions else [])
     header = Header("onnx", opsets, shell(model, "graph"), called_functions=called)

@@ -1,6 +1,5 @@
 """Finding a model's tensors in its files, without reading them."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -10,13 +9,15 @@ from google.protobuf.message import Message
 
 from folder.formats import files
 from folder.formats.onnx import wire
-from folder.ir.constants import Constant, DataFile, Span, stored_bytes
+from folder.ir.constants import Constant, Span, stored_bytes
+from folder.ir.data_files import DataFile
 from folder.ir.errors import FolderError
 from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import Tensors
 from folder.ops.onnx_package import TensorProto
 from folder_kernels import NUMPY
 
+_FILES_HELD_OPEN = 16
 _TYPED_FIELDS = {
     TensorProto.FLOAT: ("float_data", np.float32),
     TensorProto.DOUBLE: ("double_data", np.float64),
@@ -51,7 +52,7 @@ class FileTensors(Tensors):
 
     @property
     def external_bytes(self) -> int:
-        return sum(os.fstat(file.handle.fileno()).st_size for file in self.files.values())
+        return sum(file.size for file in self.files.values())
 
     def constant(self, proto: TensorProto) -> Constant | None:
         dtype, shape = messages.known_dtype(proto.data_type), tuple(proto.dims)
@@ -98,6 +99,8 @@ class FileTensors(Tensors):
             raise FolderError(f"tensor {proto.name!r} has a bad offset or length in {location!r}")
         if location not in self.files:
             self.files[location] = files.open_data(self.path.parent / location)
+            if len(self.files) > _FILES_HELD_OPEN:
+                self.files[location].let_go()
         return self.files[location], int(offset), int(length) if length else None
 
 

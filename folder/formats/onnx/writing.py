@@ -2,26 +2,30 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message import EncodeError
 
 from folder.formats import files
-from folder.formats.onnx import weights, wire
+from folder.formats.onnx import neighbours, weights, wire
 from folder.formats.onnx.encoding import Placement, encode
 from folder.formats.onnx.text import serialize, text_format
+from folder.formats.outputs import is_same_file
 from folder.ir.constants import SMALL_BYTES, Constant, Span
 from folder.ir.errors import FolderError
+from folder.ir.facts import MAX_ELEMENTS
 from folder.ir.graph import Graph
 from folder.ops.onnx import messages
 from folder.ops.onnx_package import ModelProto, StringStringEntryProto, TensorProto
 from folder_kernels import reusing_buffers
 
 PROTOBUF_LIMIT = 2**31 - 1
+_LONGEST_SPLIT = 1 << 20
 _ALIGNED_FROM = 1 << 16
 _OVERLAPPED_BYTES = 1 << 26
 """A larger tensor is let go before the next is computed, to keep memory low."""
@@ -49,6 +53,8 @@ class _Streaming(Placement):
     def leaves(self, constant: Constant, original: TensorProto | None) -> bool:
         if self.location is None or constant.dtype.hasobject or not constant.nbytes:
             return False
+        if _may_decide_a_shape(constant):
+            return False
         if self.as_before and original is not None:
             return original.data_location == TensorProto.EXTERNAL
         return constant.nbytes >= self.threshold
@@ -74,11 +80,18 @@ class _Streaming(Placement):
             self.size += size
 
 
+def _may_decide_a_shape(constant: Constant) -> bool:
+    """To infer shapes, a runtime reads sizes, axes and scales, and only from the model."""
+    is_vector, is_few = len(constant.shape) <= 1, constant.size <= MAX_ELEMENTS
+    if constant.dtype.kind == "i" and constant.dtype.itemsize >= 4:
+        return is_few or (is_vector and constant.size <= _LONGEST_SPLIT)
+    return is_few and is_vector
+
+
 def write(
     graph: Graph, path: Path, external_data: bool | str | None, threshold: int, progress: Progress
 ) -> int:
     """Returns the bytes written."""
-    files.check_writable(path)
     if isinstance(external_data, str) and not weights.is_inside(external_data):
         raise FolderError(f"external_data: {external_data!r} is not within the model's folder")
     nodes = list(graph.walk())
@@ -89,7 +102,9 @@ def write(
     outside = (
         graph.header.has_external_data or too_large if external_data is None else external_data
     )
-    wanted = None if not outside else outside if isinstance(outside, str) else f"{path.name}.data"
+    wanted = None if not outside else outside if isinstance(outside, str) else _data_name(path)
+    if wanted and wanted != _as_utf8(wanted):
+        raise FolderError(f"external_data: {wanted!r} is not UTF-8, so a model cannot name it")
     if wanted and path.parent / wanted == path:
         raise FolderError(f"external_data: {wanted!r} is the model's own name")
     with files.naming(path, "write"), reusing_buffers():
@@ -102,20 +117,29 @@ def write(
         )
         model = encode(graph, placement)
         copier = _Copier(placement.size, progress)
+        superseded = _superseded(path, wanted or _data_name(path), graph)
         if not (wanted and location and placement.outside):
             _write_model(model, placement, path, copier)
-            return path.stat().st_size
-        superseded = location != wanted and _only_serves(path, wanted, graph)
-        with files.created(path.parent / location) as handle:
-            copier.write(placement.outside, handle)
-            handle.close()
-            _write_model(model, placement, path, copier)
-        if superseded:
-            with suppress(
-                OSError, FolderError
-            ):  # The model is saved; only its weights' name is odd.
+        else:
+            with files.created(path.parent / location, like=path) as handle:
+                copier.write(placement.outside, handle)
+                handle.close()
+                _write_model(model, placement, path, copier)
+        with suppress(OSError, FolderError):  # The model is saved; the rest only tidies up.
+            if placement.outside and wanted in superseded:
+                superseded.remove(wanted)
                 _take_name(model, placement, path, wanted, copier)
+            for name in superseded:
+                (path.parent / name).unlink()
         return path.stat().st_size + wire.size_of(placement.outside)
+
+
+def _as_utf8(name: str) -> str:
+    return name.encode(errors="replace").decode()
+
+
+def _data_name(path: Path) -> str:
+    return _as_utf8(path.name).replace("?", "_") + ".data"
 
 
 def _free_name(folder: Path, wanted: str) -> str:
@@ -124,19 +148,24 @@ def _free_name(folder: Path, wanted: str) -> str:
     return next(name for name in names if not os.path.lexists(folder / name))
 
 
-def _only_serves(path: Path, location: str, graph: Graph) -> bool:
-    """Whether `location` has the weights of the model at `path`, and `graph` is not from there."""
-    if (
-        text_format(path)
-        or not path.is_file()
-        or os.path.realpath(path.parent / location) in graph.header.weight_files
-    ):
-        return False
-    try:
-        old = ModelProto.FromString(path.read_bytes())
-    except DecodeError:
-        return False
-    return any(weights.location_of(tensor) == location for tensor in old.graph.initializer)
+def _superseded(path: Path, wanted: str, graph: Graph) -> list[str]:
+    """The weight files of an earlier save to `path` that nothing else needs.
+
+    The target of a link lives on. A source's own file stays, unless we gave it its numbered name.
+    """
+    if not path.is_file() or path.is_symlink():
+        return []
+    stem, suffix = map(re.escape, os.path.splitext(wanted))
+    found = []
+    for name in sorted(neighbours.locations(path)):
+        file = path.parent / name
+        is_source = any(is_same_file(file, each) for each in graph.header.weight_files)
+        in_place = is_same_file(path, graph.header.path or "")
+        is_numbered = re.fullmatch(rf"{stem}\.\d+{suffix}", name)
+        is_ours = (is_numbered and in_place) if is_source else (is_numbered or name == wanted)
+        if is_ours and file.is_file() and not neighbours.user_of(file, other_than=path):
+            found.append(name)
+    return found
 
 
 def _take_name(
@@ -145,7 +174,10 @@ def _take_name(
     """Replace the weight file of an earlier save. The model is whole after each step."""
     fresh, link = path.parent / str(placement.location), files.temporary_beside(path)
     os.link(fresh, link)
-    link.replace(path.parent / wanted)
+    try:
+        link.replace(path.parent / wanted)
+    finally:
+        link.unlink(missing_ok=True)
     for entry in placement.location_entries:
         entry.value = wanted
     _write_model(model, placement, path, copier)

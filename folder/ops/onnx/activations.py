@@ -10,7 +10,7 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import Array
 from folder.ir.facts import Fact
-from folder.ops import shapes
+from folder.ops import roles, shapes
 from folder.ops.families import FLOAT, NUMBER, in_float32, per_element, require
 from folder.ops.onnx.domain import ONNX
 from folder.ops.op import Compute, Unsupported
@@ -26,7 +26,7 @@ def _activation(op_type: str, **more: Any) -> Callable[[Compute], Compute]:
             require(FLOAT, x.dtype)
             return formula(k, x, **attrs)
 
-        shared = {"total": lambda x, **_: is_float(x.dtype)}
+        shared = {"cannot_fail": lambda x, **_: is_float(x.dtype), "role": roles.Elementwise()}
         ONNX.declare(op_type, shapes.like, in_float32(wraps(formula)(compute)), **shared | more)
         return formula
 
@@ -42,14 +42,22 @@ def _relu_type(x: Fact) -> Fact:
     "Relu",
     _relu_type,
     trace=per_element(lambda x: dims.maximum(x, 0)),
-    total=True,
+    cannot_fail=True,
     kernel="maximum",
+    role=roles.Elementwise(),
 )
 def relu(k: Kernels, x: Array) -> Array:
     return k.binary("maximum", x, np.zeros((), x.dtype))
 
 
-@ONNX.op("PRelu", shapes.broadcasting, total=True, kernel="multiply", since=7)
+@ONNX.op(
+    "PRelu",
+    shapes.broadcasting,
+    cannot_fail=True,
+    kernel="multiply",
+    role=roles.Elementwise(),
+    since=7,
+)
 def parametric_relu(k: Kernels, x: Array, slope: Array) -> Array:
     return k.where(np.asarray(x < 0), k.binary("multiply", x, slope), x)
 
@@ -124,7 +132,7 @@ def mish(k: Kernels, x: Array) -> Any:
 
 @_activation(
     "Gelu",
-    total=lambda x, approximate="none": is_float(x.dtype) and approximate in ("none", "tanh"),
+    cannot_fail=lambda x, approximate="none": is_float(x.dtype) and approximate in ("none", "tanh"),
     kernel="erf",
 )
 def gelu(k: Kernels, x: Array, *, approximate: str = "none") -> Any:

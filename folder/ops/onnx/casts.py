@@ -7,7 +7,8 @@ import numpy as np
 
 from folder.ir.constants import Array, DType, packed_bits
 from folder.ir.facts import Elements, Fact
-from folder.ops.families import cast_elements
+from folder.ops import roles
+from folder.ops.families import UNARY, cast_elements
 from folder.ops.onnx.domain import ONNX
 from folder.ops.onnx.messages import dtype_of
 from folder.ops.op import Same, Unsupported
@@ -121,9 +122,9 @@ def _if_type_is_kept(result: Fact, x: Fact, *_: Any, **__: Any) -> Same | None:
     _cast_type,
     fold=_if_type_is_kept,
     trace=lambda k, x, *, to, **_: cast_elements(x, dtype_of(to)),
-    total=lambda x, *, to, **attrs: _cannot_fail(x.dtype, dtype_of(to), **attrs),
+    cannot_fail=lambda x, *, to, **attrs: _cannot_fail(x.dtype, dtype_of(to), **attrs),
     kernel="cast",
-    chains=True,
+    roles=UNARY,
     since=6,
 )
 def cast(k: Kernels, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
@@ -146,9 +147,9 @@ def _cast_like_type(x: Fact, like: Fact, **_: Any) -> Fact:
     "CastLike",
     _cast_like_type,
     fold=_if_type_is_kept,
-    total=lambda x, like, **attrs: _cannot_fail(x.dtype, like.dtype, **attrs),
+    cannot_fail=lambda x, like, **attrs: _cannot_fail(x.dtype, like.dtype, **attrs),
     kernel="cast",
-    chains=True,
+    role=roles.Chained(),
 )
 def cast_like(
     k: Kernels, x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up"

@@ -50,7 +50,7 @@ def _no_inputs(_: Fact, **branches: Probe) -> dict[str, Sequence[Fact]]:
     return dict.fromkeys(branches, ())
 
 
-@ONNX.op("If", _if_type, fold=_taken_branch, body_inputs=_no_inputs, role=roles.Choice())
+@ONNX.op("If", _if_type, fold=_taken_branch, role=roles.Choice(_no_inputs))
 def if_(k: Kernels, condition: Array, *, then_branch: Body, else_branch: Body) -> tuple[Any, ...]:
     return tuple((then_branch if condition.item() else else_branch)())
 
@@ -99,7 +99,7 @@ def _stacked(k: Kernels, steps: Sequence[Sequence[Array]], count: int) -> list[A
     return [k.concat([x[None] for x in column], 0) for column in zip(*steps)]
 
 
-@ONNX.op("Loop", _loop_type, body_inputs=_loop_inputs, counts_outputs=True)
+@ONNX.op("Loop", _loop_type, role=roles.HasBodies(_loop_inputs), counts_outputs=True)
 def loop(k: Kernels, trips: Any, go: Any, *state: Any, body: Body, output_count: int) -> Any:
     steps, more, count = [], np.array(True) if go is None else go, len(state)
     for trip in itertools.count() if trips is None else range(trips.item()):
@@ -151,7 +151,7 @@ def _scan_type(
     return results
 
 
-@ONNX.op("Scan", _scan_type, body_inputs=_scan_inputs, counts_outputs=True, since=9)
+@ONNX.op("Scan", _scan_type, role=roles.HasBodies(_scan_inputs), counts_outputs=True, since=9)
 def scan(
     k: Kernels,
     *operands: Array,

@@ -121,7 +121,9 @@ def _transposed_shape(
     agreed(channels, weight[0])
     sizes: Any = [None] * len(counts)
     if output_shape:
-        sizes = shapes.sizes(output_shape) if len(output_shape) == len(counts) else sizes
+        sizes = (
+            shapes.sizes(output_shape, Unsupported) if len(output_shape) == len(counts) else sizes
+        )
     elif moves:
         axes = zip(moves, counts, output_padding or [0] * len(counts), strict=True)
         sizes = [_spread_size(*axis, attrs.get("auto_pad", "")) for axis in axes]

@@ -157,7 +157,7 @@ class Decoder:
                 if node.bodies:
                     self._attach_bodies(node, scope)
                 for value in node.inputs:
-                    in_order = in_order and (value is None or bool(value.node.rank))
+                    in_order = in_order and (value is None or bool(value.node.order))
             graph.add(node)
         outputs = [scope.find(port.name, graph.sink) for port in ports]
         if None in outputs:

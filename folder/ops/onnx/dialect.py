@@ -13,8 +13,7 @@ from folder.ir.facts import Type
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
-from folder.ops.onnx import messages
-from folder.ops.onnx.decoding import LocalFunction, is_training
+from folder.ops.onnx import buffers, messages
 from folder.ops.onnx.standard import is_understood, schema_of
 from folder.ops.onnx_package import TensorProto, native
 from folder.ops.op import Op
@@ -22,10 +21,6 @@ from folder_kernels.dtypes import INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, Fami
 
 _IDENTITY_SINCE = {"sequence": 14, "optional": 16}
 _CONTAINERS = {"sequence": "seq(tensor({}))", "optional": "optional(tensor({}))"}
-_BROADCASTING = frozenset(
-    {"Add", "Sub", "Mul", "Div", "And", "Or", "Xor", "Where", "Min", "Max", "Mod"}
-    | {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
-)
 _CLASSIC = INTEGERS | Family("bool float16 float32 float64")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _EXTERNAL_ENTRY_BYTES = 128
@@ -73,6 +68,22 @@ class Onnx(Dialect):
     def standard_ops(cls) -> set[str]:
         return {schema.name for schema in native().defs.get_all_schemas()}
 
+    def malformation(self, node: Node) -> str | None:
+        if node.function or not (schema := schema_of(node.domain, node.op_type, node.version)):
+            return None
+        given = [*node.operands, *[None] * len(schema.inputs)]
+        for value, formal in zip(given, schema.inputs):
+            if value is None and formal.option != type(formal.option).Optional:
+                return f"it has too few operands: {node.op_type} needs {formal.name!r}"
+        if len(node.operands) > schema.max_input:
+            return (
+                f"it has {len(node.operands)} operands, and {node.op_type} takes {schema.max_input}"
+            )
+        for name, attribute in schema.attributes.items():
+            if attribute.required and name not in node.attrs and name not in node.bodies:
+                return f"it lacks the attribute {name!r}, which {node.op_type} needs"
+        return None
+
     def adopts(self, node: Node) -> bool:
         version = self.header.opsets.get(node.domain)
         if version is None or version == node.version:
@@ -83,16 +94,13 @@ class Onnx(Dialect):
     def fits_in_a_body(self, constant: Constant) -> bool:
         """Under IR 3 it must be a Constant node, and before opset 9 those hold only floats."""
         is_old = self.version < 9 and self.header.proto and self.header.proto.ir_version < 4
-        return not is_old or constant.dtype.kind == "f"
+        return not is_old or (constant.dtype.kind == "f" and self.version > 0)
 
     def has_type(self, dtype: DType) -> bool:
         return self.header.proto is None or messages.has_type(self.header.proto.ir_version, dtype)
 
-    def overwritten_by(self, node: Node) -> Sequence[Value | None]:
-        """In training, ONNX Runtime updates the running mean and variance where they lie."""
-        if isinstance(node.function, LocalFunction):
-            return node.inputs if node.function.trains else ()
-        return node.inputs[3:5] if is_training(node.domain, node.op_type, len(node.outputs)) else ()
+    def near_mutable_buffers(self, nodes: Sequence[Node]) -> set[Node]:
+        return buffers.near_mutable_buffers(nodes, self.header)
 
     def declared_type(self, port: Port) -> Type | None:
         return port.type or (port.proto and messages.decode_type(port.proto.type))
@@ -154,8 +162,8 @@ class Onnx(Dialect):
     def refuses_rest_beside_zero(self, reshape: Node) -> bool:
         return not reshape.attrs.get("allowzero")
 
-    def broadcasts(self, node: Node) -> bool:
-        return node.op_type in _BROADCASTING and self.version >= 8
+    def broadcasts(self) -> bool:
+        return self.version >= 8
 
     def reshape_like(self, node: Node, x: Value) -> Recipe | None:
         if len(node.inputs) != 2 or (target := node.inputs[1]) is None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from folder.ir.constants import Array, InMemory
 from folder.ir.facts import Fact, tensor
-from folder.ops import shapes
+from folder.ops import roles, shapes
 from folder.ops.families import is_all
 from folder.ops.onnx.domain import ONNX
 from folder.ops.onnx.messages import dtype_of
@@ -16,7 +16,7 @@ from folder.ops.op import Answer, Invalid, Same
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL, FLOAT64, widened
 
-_RANDOM: dict[str, Any] = {"pure": False, "random": True}
+_RANDOM: dict[str, Any] = {"pure": False, "role": roles.Random()}
 _FLOAT, _INT32 = 1, 6  # ONNX's codes, which are the defaults of `dtype`.
 _TRUE = np.array(True)
 
@@ -103,7 +103,7 @@ def _nothing_is_dropped(result: Fact, *_: Any, **__: Any) -> list[Answer]:
     lambda x, *_, **__: [shapes.like(x), tensor(BOOL, x.shape)],
     fold=_nothing_is_dropped,
     pure=_is_inference,
-    random=True,
+    role=roles.Random(),
     since=12,
 )
 def dropout(

@@ -11,7 +11,7 @@ from folder.ir import dims
 from folder.ir.constants import Array
 from folder.ir.dims import Dim
 from folder.ir.facts import Fact, tensor
-from folder.ops import shapes
+from folder.ops import families, roles, shapes
 from folder.ops.families import (
     ANY,
     FLOAT,
@@ -92,12 +92,20 @@ for op_type, kernel in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items(
         trace=per_element(
             lambda *elements, name=kernel: functools.reduce(SYMBOLIC[name], elements)
         ),
-        total=True,
+        cannot_fail=True,
         kernel=kernel,
+        role=families.broadcasting(kernel),
     )
 
 
-@ONNX.op("Mean", _broadcasting(FLOAT), fold=_if_alone, total=True, kernel="add")
+@ONNX.op(
+    "Mean",
+    _broadcasting(FLOAT),
+    fold=_if_alone,
+    cannot_fail=True,
+    kernel="add",
+    role=roles.Elementwise(),
+)
 @in_float32
 def mean(k: Kernels, *operands: Array) -> Array:
     return _combined("add", k, *operands) / len(operands)
@@ -116,8 +124,9 @@ def _trace_modulo(k: Kernels, a: Array, b: Array, *, fmod: int = 0) -> Any:
     "Mod",
     _broadcasting(NUMBER),
     trace=_trace_modulo,
-    total=lambda a, b, **_: is_float(a.dtype),
+    cannot_fail=lambda a, b, **_: is_float(a.dtype),
     kernel="remainder",
+    role=families.broadcasting("remainder"),
 )
 def modulo(k: Kernels, a: Array, b: Array, *, fmod: int = 0) -> Array:
     return k.binary(_modulo_kernel(fmod), a, b)
@@ -140,8 +149,9 @@ def _small_power(base: Dim, exponent: Dim) -> Dim | None:
     _power_type,
     fold=neutral(1, 1),
     trace=per_element(_small_power),
-    total=lambda base, exponent: is_float(base.dtype),
+    cannot_fail=lambda base, exponent: is_float(base.dtype),
     kernel="power",
+    role=roles.Elementwise(),
 )
 def power(k: Kernels, base: Array, exponent: Array) -> Array:
     if is_float(base.dtype) and base.dtype == exponent.dtype:
@@ -180,8 +190,9 @@ def _trace_clip(k: Kernels, x: Array, *bounds: Array | None) -> Any:
     _clip_type,
     fold=_if_unbounded,
     trace=_trace_clip,
-    total=lambda x, *bounds: all(_is_bound(inspected(bound)) for bound in bounds if bound),
+    cannot_fail=lambda x, *bounds: all(_is_bound(inspected(bound)) for bound in bounds if bound),
     kernel="maximum",
+    role=roles.Elementwise(),
     since=11,
 )
 def clip(k: Kernels, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
@@ -201,8 +212,9 @@ _LARGEST = float(np.finfo(np.float32).max)
 @ONNX.op(
     "Clip",
     _clip_type,
-    total=lambda x, **bounds: x.dtype in FLOATS and not np.isnan([*bounds.values()]).any(),
+    cannot_fail=lambda x, **bounds: x.dtype in FLOATS and not np.isnan([*bounds.values()]).any(),
     kernel="maximum",
+    role=roles.Elementwise(),
     since=6,
 )
 def clip_by_attributes(
@@ -211,7 +223,7 @@ def clip_by_attributes(
     return clip(k, x, np.array(min, x.dtype), np.array(max, x.dtype))
 
 
-@ONNX.op("BitShift", _broadcasting(INTEGER), kernel="left_shift")
+@ONNX.op("BitShift", _broadcasting(INTEGER), kernel="left_shift", role=roles.Elementwise())
 def bit_shift(k: Kernels, x: Array, amount: Array, *, direction: str) -> Array:
     if direction not in ("LEFT", "RIGHT"):
         raise Unsupported(f"the direction {direction!r} is unknown")
@@ -223,7 +235,7 @@ def _is_inf_type(x: Fact, **_: Any) -> Fact:
     return Fact(BOOL, x.shape, layout=x.layout)
 
 
-@ONNX.op("IsInf", _is_inf_type, total=True, kernel="isinf")
+@ONNX.op("IsInf", _is_inf_type, cannot_fail=True, kernel="isinf", role=roles.Elementwise())
 def is_inf(k: Kernels, x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
     wanted = np.where(widened(x) < 0, bool(detect_negative), bool(detect_positive))
     return k.binary("logical_and", k.unary("isinf", x), wanted)

@@ -16,7 +16,7 @@ from folder_kernels.dtypes import FLOAT64, widened
 
 def _type(theta: Fact, size: Fact, **_: Any) -> Fact:
     require(FLOAT, theta.dtype)
-    if (given := shapes.sizes(shapes.vector(size))) is None:
+    if (given := shapes.sizes(shapes.vector(size), Unsupported)) is None:
         return tensor(theta.dtype, None)
     if len(given) not in (4, 5):
         raise Unsupported(f"a size of {len(given)} elements is not that of images or volumes")

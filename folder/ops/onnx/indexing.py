@@ -9,7 +9,7 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import SMALL_BYTES, Array, Constant, InMemory
 from folder.ir.facts import Fact, tensor
-from folder.ops import shapes
+from folder.ops import roles, shapes
 from folder.ops.families import NUMBER, inspected, require, require_exact, require_ordered
 from folder.ops.onnx.domain import ONNX
 from folder.ops.onnx.messages import dtype_of
@@ -46,7 +46,7 @@ def _if_all_in_order(result: Fact, x: Fact, indices: Fact, *, axis: int = 0) -> 
     "Gather",
     _gather_type,
     fold=_if_all_in_order,
-    total=lambda *operands, **attrs: _known_positions(*operands, **attrs) is not None,
+    cannot_fail=lambda *operands, **attrs: _known_positions(*operands, **attrs) is not None,
     kernel="gather",
 )
 def gather(k: Kernels, x: Array, indices: Array, *, axis: int = 0) -> Array:
@@ -164,7 +164,12 @@ def _scatter(op_type: str, compute: Compute) -> None:
 
     data_and_updates = slice(0, None, 2)
     ONNX.declare(
-        op_type, shapes.like, compute, trace=trace, traced=data_and_updates, kernel="scatter"
+        op_type,
+        shapes.like,
+        compute,
+        trace=trace,
+        role=roles.Traces(data_and_updates),
+        kernel="scatter",
     )
 
 
@@ -265,7 +270,7 @@ def _is_triangle(x: Fact, diagonal: Fact | None = None, **_: Any) -> bool:
     return (x.rank or 0) >= 2 and (diagonal is None or isinstance(scalar(diagonal), int))
 
 
-@ONNX.op("Trilu", shapes.like, total=_is_triangle, kernel="where")
+@ONNX.op("Trilu", shapes.like, cannot_fail=_is_triangle, kernel="where")
 def triangle(k: Kernels, x: Array, diagonal: Array | None = None, *, upper: int = 1) -> Array:
     rows, columns = x.shape[-2:]
     if not x.size:
@@ -289,7 +294,7 @@ def _small_eye(result: Fact, _: Fact, *, k: int = 0, **__: Any) -> Constant | No
     return InMemory(np.eye(shape[0], shape[1], k, result.dtype))
 
 
-@ONNX.op("EyeLike", _eye_type, fold=_small_eye, total=True)
+@ONNX.op("EyeLike", _eye_type, fold=_small_eye, cannot_fail=True)
 def eye_like(kernels: Kernels, x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     rows, columns = x.shape
     return np.eye(rows, columns, k, x.dtype if dtype is None else dtype_of(dtype))
@@ -313,7 +318,7 @@ def _space_type(x: Fact, *, blocksize: int, mode: str = "DCR") -> Fact:
     return tensor(x.dtype, (n, _whole(c, blocksize**2), h * blocksize, w * blocksize))
 
 
-@ONNX.mover("DepthToSpace", _space_type, total=True, kernel="copy")
+@ONNX.mover("DepthToSpace", _space_type, cannot_fail=True, kernel="copy")
 def depth_to_space(k: Kernels, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     (n, depth, h, w), b = x.shape, blocksize
     c = depth // (b * b)
@@ -331,7 +336,7 @@ def _depth_type(x: Fact, *, blocksize: int, mode: str = "DCR") -> Fact:
     return tensor(x.dtype, (n, c * blocksize**2, _whole(h, blocksize), _whole(w, blocksize)))
 
 
-@ONNX.mover("SpaceToDepth", _depth_type, total=True, kernel="copy")
+@ONNX.mover("SpaceToDepth", _depth_type, cannot_fail=True, kernel="copy")
 def space_to_depth(k: Kernels, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     (n, c, height, width), b = x.shape, blocksize
     h, w = height // b, width // b

@@ -7,6 +7,7 @@ from typing import Any
 from onnx.defs import OpSchema, get_all_schemas_with_history, get_schema
 
 from folder.ir.nodes import Node
+from folder.ops import roles
 from folder.ops.onnx import reference, schemas
 from folder.ops.onnx.standard import schema_of
 from folder.ops.op import Op
@@ -18,6 +19,7 @@ _DETERMINISTIC = frozenset(
     {"CausalConvWithState", "DepthToSpace", "LinearAttention", "LogCumSumExp", "Pack"}
     | {"SpaceToDepth", "Unpack"}
 )
+_DRAWS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def op_for(node: Node) -> Op | None:
@@ -37,16 +39,22 @@ def _call_body(k: Kernels, *operands: Any, expansion: Callable[..., Any], **_: A
     return tuple(expansion(*(x for x in operands if x is not None)))
 
 
+def _is_deterministic(schema: Any) -> bool:
+    if not hasattr(schema, "node_determinism"):  # Before onnx 1.20, whose ops are all known here.
+        return not schema.name.startswith(_DRAWS)
+    said = schema.node_determinism
+    return bool(
+        said == said.Deterministic or (said == said.Unknown and schema.name in _DETERMINISTIC)
+    )
+
+
 @cache
 def _op(domain: str, name: str, since: int, is_recent: bool) -> Op | None:
     schema: Any = get_schema(name, since, domain)
     kinds = {attribute.type for attribute in schema.attributes.values() if attribute.required}
     if schema.deprecated or domain == _TRAINING or OpSchema.AttrType.GRAPH in kinds:
         return None
-    determinism = schema.node_determinism
-    pure = determinism == determinism.Deterministic or (
-        determinism == determinism.Unknown and name in _DETERMINISTIC
-    )
+    pure = _is_deterministic(schema)
     # Outside the default domain and before opset 7, even the ranks may not be a runtime's.
     infer = partial(schemas.inferred, schema, is_recent and not domain)
     op = partial(Op, domain, name, infer, since=since, pure=pure, counts_outputs=True)
@@ -54,6 +62,10 @@ def _op(domain: str, name: str, since: int, is_recent: bool) -> Op | None:
         compute = partial(reference.compute, schema, entry)
         return op(compute, work=partial(reference.work, entry), how="reference")
     if pure and schemas.has_body(schema):
-        return op(_call_body, expansion=partial(schemas.expansion, schema), how="function body")
+        return op(
+            _call_body,
+            roles=(roles.Expansion(partial(schemas.expansion, schema)),),
+            how="function body",
+        )
     # Without an op, folder believes the model's annotations, which is more than knowing nothing.
     return op(how="type rule") if schema.has_type_and_shape_inference_function else None

@@ -30,9 +30,9 @@ def _transpose_type(x: Fact, **attrs: Any) -> Fact:
     "Transpose",
     _transpose_type,
     role=roles.Permutation(_order),
-    total=True,
+    cannot_fail=True,
     kernel="copy",
-    chains=True,
+    roles=[roles.Chained()],
 )
 def transpose(k: Kernels, x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     return k.transpose(x, perm)
@@ -56,7 +56,7 @@ def _if_one_part_is_filled(result: Fact, *parts: Fact, axis: int) -> Same | None
     slice(None),
     fold=_if_one_part_is_filled,
     role=roles.Concatenation(lambda *_, axis: axis, slice(None)),
-    total=True,
+    cannot_fail=True,
     kernel="concat",
     since=4,
 )
@@ -99,7 +99,12 @@ def _if_one_part(*_: Any, output_count: int, **__: Any) -> Same | None:
 
 
 @ONNX.mover(
-    "Split", _split_type, fold=_if_one_part, role=roles.Window(), counts_outputs=True, total=True
+    "Split",
+    _split_type,
+    fold=_if_one_part,
+    role=roles.Window(),
+    counts_outputs=True,
+    cannot_fail=True,
 )
 def split(
     k: Kernels,
@@ -163,7 +168,12 @@ def _if_all_is_taken(
 
 
 @ONNX.mover(
-    "Slice", _slice_type, fold=_if_all_is_taken, role=roles.Window(), total=True, kernel="copy"
+    "Slice",
+    _slice_type,
+    fold=_if_all_is_taken,
+    role=roles.Window(),
+    cannot_fail=True,
+    kernel="copy",
 )
 def slice_(
     k: Kernels, x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
@@ -174,7 +184,7 @@ def slice_(
     return k.copy(x[(*index, ...)])
 
 
-@ONNX.mover("Tile", shapes.tiling, fold=if_shape_is_kept, total=True, kernel="copy", since=6)
+@ONNX.mover("Tile", shapes.tiling, fold=if_shape_is_kept, cannot_fail=True, kernel="copy", since=6)
 def tile(k: Kernels, x: Array, repeats: Array) -> Array:
     return layouts.tile(k, x, repeats.tolist())
 

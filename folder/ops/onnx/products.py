@@ -41,7 +41,7 @@ def _matmul_weights(a: Fact, b: Fact) -> roles.Weights | None:
     _matmul_type,
     role=roles.Linear(_matmul_weights),
     work=product_work,
-    total=lambda a, b: a.dtype in FLOATS,
+    cannot_fail=lambda a, b: a.dtype in FLOATS,
 )
 def matmul(k: Kernels, a: Array, b: Array) -> Array:
     return k.matmul(a, b)
@@ -69,6 +69,8 @@ def _gemm_type(
 
 def _matrix_gemm_type(a: Fact, *others: Any, **attrs: Any) -> Fact:
     """Before opset 29, A is a matrix."""
+    if a.rank == 1:
+        raise Unsupported("runtimes differ on whether A may be a vector")
     return _gemm_type(tensor(a.dtype, dims_of(a, 2, "A")), *others, **attrs)
 
 

@@ -67,7 +67,7 @@ def _can_dequantize(x: Any, scale: Any, zero: Any = None, **attrs: Any) -> bool:
     "DequantizeLinear",
     _dequantized_type,
     role=roles.Quantizer(),
-    total=_can_dequantize,
+    cannot_fail=_can_dequantize,
     kernel="dequantize",
 )
 def dequantize(

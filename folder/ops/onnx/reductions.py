@@ -10,7 +10,7 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import Array
 from folder.ir.facts import Fact, tensor
-from folder.ops import families, shapes
+from folder.ops import families, roles, shapes
 from folder.ops.families import FLOAT, LOGIC, NUMBER, require, require_exact, require_ordered
 from folder.ops.onnx.domain import ONNX
 from folder.ops.op import Invalid, Same, Unsupported
@@ -30,6 +30,8 @@ def _chosen(rank: int | None, axes: Any, noop_with_empty_axes: int = 0, **_: Any
         return ()
     if given is None or rank is None:
         return None
+    if given and not rank:
+        raise Unsupported("runtimes differ on an axis of a scalar")
     return tuple(sorted(set(shapes.axes_in(given, rank)))) or tuple(range(rank))
 
 
@@ -67,7 +69,7 @@ def _plain(op_type: str, name: str, formula: Formula, kinds: str = NUMBER, **mor
         chosen = _chosen(x.ndim, axes, **attrs) or ()
         return families.reduce_elements(name, x, chosen, bool(keepdims))
 
-    shared = {"fold": _if_nothing_is_combined, "trace": trace, "traced": slice(1)}
+    shared = {"fold": _if_nothing_is_combined, "trace": trace, "role": roles.Traces(slice(1))}
     _reduction(op_type, formula, kinds, **shared | more)
 
 
@@ -108,16 +110,16 @@ def _on_floats(x: Fact, *_: Any, **__: Any) -> bool:
     return is_float(x.dtype)
 
 
-_plain("ReduceSum", "add", _sum, total=_on_floats)
-_plain("ReduceProd", "multiply", _product, total=_on_floats)
+_plain("ReduceSum", "add", _sum, cannot_fail=_on_floats)
+_plain("ReduceProd", "multiply", _product, cannot_fail=_on_floats)
 _plain("ReduceMax", "maximum", partial(_extreme, "maximum"), NUMBER + LOGIC)
 _plain("ReduceMin", "minimum", partial(_extreme, "minimum"), NUMBER + LOGIC)
 _reduction("ReduceMean", partial(families.mean, keepdims=True), fold=_if_nothing_is_combined)
-_reduction("ReduceL1", partial(_sum_of, "absolute"), total=_on_floats)
-_reduction("ReduceSumSquare", partial(_sum_of, "square"), total=_on_floats)
-_reduction("ReduceL2", lambda *given: np.sqrt(_sum_of("square", *given)), total=_on_floats)
+_reduction("ReduceL1", partial(_sum_of, "absolute"), cannot_fail=_on_floats)
+_reduction("ReduceSumSquare", partial(_sum_of, "square"), cannot_fail=_on_floats)
+_reduction("ReduceL2", lambda *given: np.sqrt(_sum_of("square", *given)), cannot_fail=_on_floats)
 _reduction(
-    "ReduceLogSum", lambda k, x, at: np.log(_sum(k, widened(x), at)), FLOAT, total=_on_floats
+    "ReduceLogSum", lambda k, x, at: np.log(_sum(k, widened(x), at)), FLOAT, cannot_fail=_on_floats
 )
 _reduction("ReduceLogSumExp", _log_sum_exp, FLOAT)
 
@@ -141,12 +143,18 @@ def _running(op_type: str, name: str, start: int) -> None:
     def trace(k: Kernels, x: Array, axis: Array, **attrs: Any) -> Array:
         return running(families.combiner(name).accumulate, x, axis, **attrs)
 
-    def total(x: Fact, axis: Fact, **_: Any) -> bool:
+    def cannot_fail(x: Fact, axis: Fact, **_: Any) -> bool:
         rank = x.rank or 0
         return is_float(x.dtype) and numbers(axis) in [(at,) for at in range(-rank, rank)]
 
     ONNX.declare(
-        op_type, shapes.like, compute, trace=trace, traced=slice(1), total=total, kernel="scan"
+        op_type,
+        shapes.like,
+        compute,
+        trace=trace,
+        role=roles.Traces(slice(1)),
+        cannot_fail=cannot_fail,
+        kernel="scan",
     )
 
 

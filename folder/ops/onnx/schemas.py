@@ -112,7 +112,7 @@ def defaults(schema: OpSchema) -> list[AttributeProto]:
 
 
 def has_body(schema: OpSchema) -> bool:
-    return bool(schema.all_function_opset_versions)  # type: ignore[attr-defined]
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
 def expansion(schema: Any, node: Node, *operands: Fact | None) -> Graph:

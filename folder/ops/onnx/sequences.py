@@ -9,7 +9,7 @@ import numpy as np
 from folder.ir.constants import Array, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import UNKNOWN, Fact, Items, Type, of_array, tensor
-from folder.ops import shapes
+from folder.ops import roles, shapes
 from folder.ops.onnx.domain import ONNX
 from folder.ops.onnx.messages import dtype_of
 from folder.ops.op import Invalid, Same, Unsupported
@@ -46,7 +46,7 @@ def sequence_empty(k: Kernels, *, dtype: int = 1) -> list[Array]:
     return []
 
 
-@ONNX.op("SequenceConstruct", lambda *xs: _sequence(xs[0].dtype, xs), stores_operands=True)
+@ONNX.op("SequenceConstruct", lambda *xs: _sequence(xs[0].dtype, xs), role=roles.Container())
 def sequence_construct(k: Kernels, *items: Array) -> list[Array]:
     return list(items)
 
@@ -58,7 +58,7 @@ def _insert_type(sequence: Fact, item: Fact, position: Fact | None = None) -> Fa
     return _sequence(item.dtype, [*items[:at], item, *items[at:]])
 
 
-@ONNX.op("SequenceInsert", _insert_type, stores_operands=True)
+@ONNX.op("SequenceInsert", _insert_type, role=roles.Container())
 def sequence_insert(k: Kernels, items: list[Array], x: Array, position: Any = None) -> list[Array]:
     at = _index(position, len(items), inserting=True)
     return [*items[:at], x, *items[at:]]
@@ -160,7 +160,7 @@ def _optional_type(item: Fact | None = None, *, type: Type | None = None) -> Fac
     return Fact(dtype, None, Items((item,) if item else ()), "optional")
 
 
-@ONNX.op("Optional", _optional_type, stores_operands=True)
+@ONNX.op("Optional", _optional_type, role=roles.Container())
 def optional(k: Kernels, item: Any = None, *, type: Type | None = None) -> Any:
     return item
 

@@ -16,7 +16,7 @@ from folder.ops.shapes import INT64, if_shape_is_kept, numbers, scalar, vector
 from folder_kernels import Kernels
 from folder_kernels.dtypes import is_float, widened
 
-_VIEW: dict[str, Any] = {"role": roles.View(), "fold": if_shape_is_kept, "total": True}
+_VIEW: dict[str, Any] = {"role": roles.View(), "fold": if_shape_is_kept, "cannot_fail": True}
 _ZERO = np.zeros(1, np.float32)
 
 
@@ -53,7 +53,7 @@ def _reshape_type(x: Fact, shape: Any, *, allowzero: int = 0) -> Fact:
     return tensor(x.dtype, shapes.reshaped(x.shape, target, zero_copies=not allowzero))
 
 
-@ONNX.mover("Reshape", _reshape_type, role=roles.Reshape(), fold=if_shape_is_kept, total=True)
+@ONNX.mover("Reshape", _reshape_type, role=roles.Reshape(), fold=if_shape_is_kept, cannot_fail=True)
 def reshape(k: Kernels, x: Array, shape: Any, *, allowzero: int = 0) -> Array:
     result: Any = shapes.reshaped(x.shape, vector(shape) or (), zero_copies=not allowzero)
     if None in result:
@@ -106,7 +106,7 @@ def _expand_type(x: Fact, shape: Fact) -> Fact:
     return tensor(x.dtype, shapes.broadcast(x.shape, target))
 
 
-@ONNX.mover("Expand", _expand_type, fold=if_shape_is_kept, total=True, role=roles.Expand())
+@ONNX.mover("Expand", _expand_type, fold=if_shape_is_kept, cannot_fail=True, role=roles.Expand())
 def expand(k: Kernels, x: Array, shape: Array) -> Array:
     return k.fill(np.broadcast_shapes(x.shape, tuple(shape.tolist())), x)
 
@@ -120,7 +120,7 @@ def _constant_of_shape_type(shape: Fact, *, value: Array = _ZERO) -> Fact:
 @ONNX.op(
     "ConstantOfShape",
     _constant_of_shape_type,
-    total=True,
+    cannot_fail=True,
     role=roles.Fill(lambda _, *, value=_ZERO: value.reshape(())),
 )
 def constant_of_shape(k: Kernels, shape: Array, *, value: Array = _ZERO) -> Array:
@@ -149,6 +149,6 @@ def _range_type(start: Fact, limit: Fact, delta: Fact, **_: Any) -> Fact:
     return tensor(dtype, [shapes.range_length(scalar(start), scalar(limit), scalar(delta))])
 
 
-@ONNX.op("Range", _range_type, total=True, kernel="arange")
+@ONNX.op("Range", _range_type, cannot_fail=True, kernel="arange")
 def range_(k: Kernels, start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     return k.arange(start.reshape(()), delta.reshape(()), _count(start, limit, delta))

@@ -10,7 +10,7 @@ import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.facts import UNKNOWN, Fact, tensor
-from folder.ops import shapes
+from folder.ops import roles, shapes
 from folder.ops.op import Decline, Invalid
 from folder.ops.roles import DEAD, Fork, FrameEdge, Join
 from folder.ops.shapes import INT32
@@ -103,4 +103,4 @@ def _draw_type(shape: Fact, *, dtype: DType, **_: Any) -> Fact:
 
 
 for _name in ("RandomUniform", "RandomStandardNormal", "TruncatedNormal"):
-    TF.declare(_name, _draw_type, operands="T", pure=False, random=True)
+    TF.declare(_name, _draw_type, operands="T", pure=False, role=roles.Random())

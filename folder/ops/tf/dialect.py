@@ -11,6 +11,7 @@ from folder.ir.nodes import Node, Value
 from folder.ops import shapes
 from folder.ops.dialect import Dialect, Ingredient, Recipe
 from folder.ops.shapes import INT32, INT64
+from folder.ops.tf import buffers
 from folder.ops.tf.domain import KEEP_MARKS, TF, as_bytes, type_of
 
 _CONST_BYTES = 64
@@ -52,6 +53,9 @@ class TensorFlow(Dialect):
     def is_marked_kept(self, node: Node) -> bool:
         attrs = node.attrs
         return not KEEP_MARKS.isdisjoint(attrs) and any(map(attrs.get, KEEP_MARKS))
+
+    def near_mutable_buffers(self, nodes: Sequence[Node]) -> set[Node]:
+        return buffers.near_mutable_buffers(nodes, self.header)
 
     def op_type_in_file(self, node: Node) -> str:
         if node.is_op:

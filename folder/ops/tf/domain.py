@@ -13,19 +13,17 @@ import numpy as np
 from folder.ir.constants import Array, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import Fact, Shape
-from folder.ops.op import Compute, Invalid, Op, Rule
+from folder.ops.op import Compute, Infer, Invalid, Op
 from folder.ops.registry import Domain
 from folder.ops.shapes import agreed
+from folder.ops.tf import subnormals
 
 VARIANT = "DT_VARIANT"
 
 DEVICE = "_device"
 """Not in files: a node's device, so that nodes on different devices are never merged."""
-SHARES_BUFFER = "_shares_buffer"
-"""Not in files: the node reads or makes a buffer that another op changes in place."""
 KEEP_MARKS = frozenset(
     {"no_need_constant_folding", "_no_need_constant_folding", "_grappler_do_not_remove"}
-    | {SHARES_BUFFER}
 )
 
 
@@ -77,7 +75,7 @@ class TensorFlowDomain(Domain):
         super().__init__("tf")
         self.signatures: dict[str, Signature] = {}
 
-    def declare(self, name: str, infer: Rule, compute: Compute | None = None, **more: Any) -> Op:
+    def declare(self, name: str, infer: Infer, compute: Compute | None = None, **more: Any) -> Op:
         """Also takes `operands`, `outputs` and `optional_outputs`, which make a Signature, and
         `hints`: attributes that do not bear on results. `accepts` lists those in `**attrs`.
 
@@ -88,16 +86,17 @@ class TensorFlowDomain(Domain):
         signature = Signature(operands, more.pop("outputs", 1), more.pop("optional_outputs", 0))
         self.signatures[name] = signature
         implied = {part for operand in operands for part in operand.split("*")}
+        kernel = compute and subnormals.treated(name, compute, more)
         hidden = {*implied, *more.pop("hints", "").split(), *KEEP_MARKS, DEVICE}
         if not more.get("counts_outputs"):
             hidden.add("output_count")
-        for key in ("fold", "trace", "total", "work"):
+        for key in ("fold", "trace", "cannot_fail", "work"):
             if callable(more.get(key)):
                 more[key] = _without(hidden, more[key])
         more["counts_outputs"] = True
         hidden_or_accepted = hidden.union(more.pop("accepts", ()))
         rule = _without(hidden, infer, signature.check)
-        kernel = compute and _without(hidden, compute, lambda xs, at: signature.check(xs[1:], at))
+        kernel = kernel and _without(hidden, kernel, lambda xs, at: signature.check(xs[1:], at))
         op = super().declare(name, rule, kernel, **more)
         if compute:
             parameters = inspect.signature(compute).parameters.values()

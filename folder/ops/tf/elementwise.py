@@ -7,12 +7,13 @@ import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.facts import Fact, tensor
-from folder.ops import families, shapes
+from folder.ops import families, roles, shapes
 from folder.ops.families import FLOAT, INTEGER, LOGIC, NUMBER, binary, is_all, require, unary
 from folder.ops.op import Compute, Invalid, Same, Unsupported
 from folder.ops.tf.domain import TF, as_bytes, common_shape, numpy_type
+from folder.ops.tf.subnormals import flushed
 from folder_kernels import Kernels
-from folder_kernels.dtypes import BOOL, FLOATS, is_float
+from folder_kernels.dtypes import BOOL, is_float
 
 _UNARY = {
     FLOAT: {
@@ -29,7 +30,7 @@ _BINARY = {
     FLOAT: {"RealDiv": "divide"},
     NUMBER: {
         **{"Add": "add", "AddV2": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"},
-        **{"FloorDiv": "floor_divide", "FloorMod": "remainder", "Mod": "fmod", "Pow": "power"},
+        **{"FloorMod": "remainder", "Mod": "fmod", "Pow": "power"},
         **{"TruncateMod": "fmod", "Maximum": "maximum", "Minimum": "minimum", "Less": "less"},
         **{"LessEqual": "less_equal", "Greater": "greater", "GreaterEqual": "greater_equal"},
     },
@@ -45,6 +46,16 @@ for _kinds, _names in _UNARY.items():
 for _kinds, _names in _BINARY.items():
     for _op_type, _kernel in _names.items():
         binary(TF, _op_type, _kernel, _kinds)
+
+
+def _floor_divide(k: Kernels, a: Array, b: Array) -> Array:
+    """The floor of the rounded quotient, which is not always that of the exact one."""
+    if not is_float(a.dtype):
+        return k.binary("floor_divide", a, b)
+    return k.unary("floor", flushed(k, k.binary("divide", a, b)))
+
+
+binary(TF, "FloorDiv", "floor_divide", compute=_floor_divide)
 unary(TF, "LogicalNot", "logical_not", LOGIC, operands="-")
 binary(TF, "LogicalAnd", "logical_and", LOGIC, operands="- -")
 binary(TF, "LogicalOr", "logical_or", LOGIC, operands="- -")
@@ -68,7 +79,15 @@ def _equality(op_type: str, kernel: str) -> None:
         return k.binary(kernel, as_bytes(a), as_bytes(b))
 
     trace = families.per_element(families.SYMBOLIC[kernel])
-    TF.declare(op_type, infer, compute, trace=trace, total=True, kernel=kernel)
+    TF.declare(
+        op_type,
+        infer,
+        compute,
+        trace=trace,
+        cannot_fail=True,
+        kernel=kernel,
+        role=roles.Elementwise(commutes=True),
+    )
 
 
 _equality("Equal", "equal")
@@ -81,7 +100,14 @@ def _formula(op_type: str, function: Compute, kinds: str = FLOAT, **more: Any) -
         require(kinds, result.dtype)
         return result
 
-    TF.declare(op_type, infer, families.in_float32(function), total=True, **more)
+    TF.declare(
+        op_type,
+        infer,
+        families.in_float32(function),
+        cannot_fail=True,
+        role=roles.Elementwise(),
+        **more,
+    )
 
 
 def _sigmoid(k: Kernels, x: Array) -> Any:
@@ -128,7 +154,7 @@ def _if_alone(_: Fact, *terms: Fact) -> Same | None:
     return Same(0) if len(terms) == 1 else None
 
 
-@TF.op("AddN", _sum_type, operands="N*T", fold=_if_alone, total=True, kernel="add")
+@TF.op("AddN", _sum_type, operands="N*T", fold=_if_alone, cannot_fail=True, kernel="add")
 def add_n(k: Kernels, *terms: Array) -> Array:
     return functools.reduce(functools.partial(k.binary, "add"), terms)
 
@@ -143,11 +169,8 @@ def _cast_type(x: Fact, *, DstT: DType, Truncate: bool = False) -> Fact:
     operands="SrcT",
     fold=lambda result, x, **_: Same(0) if x.has_dtype(result.dtype) else None,
     trace=lambda k, x, *, DstT, **_: families.cast_elements(x, DstT),
-    total=lambda x, *, DstT, Truncate=False, **_: (
-        x.dtype in FLOATS and DstT in FLOATS and not Truncate
-    ),
     kernel="cast",
-    chains=True,
+    roles=families.UNARY,
 )
 def cast(k: Kernels, x: Array, *, DstT: DType, Truncate: bool = False) -> Array:
     for dtype in (x.dtype, DstT):
@@ -176,7 +199,7 @@ def _if_decided(_: Fact, condition: Fact, *__: Fact) -> Same | None:
     return Same(1) if is_all(condition, 1) else Same(2) if is_all(condition, 0) else None
 
 
-@TF.op("Select", _select_type, operands="- T T", fold=_if_decided, total=True, kernel="where")
+@TF.op("Select", _select_type, operands="- T T", fold=_if_decided, cannot_fail=True, kernel="where")
 def select(k: Kernels, condition: Array, a: Array, b: Array) -> Array:
     """A vector of conditions chooses rows."""
     return k.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)

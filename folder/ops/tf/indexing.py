@@ -47,7 +47,7 @@ def _slice_type(x: Fact, begin: Fact, size: Fact) -> Fact:
     operands="T Index Index",
     fold=if_shape_is_kept,
     role=roles.Window(),
-    total=True,
+    cannot_fail=True,
     kernel="copy",
 )
 def slice_(k: Kernels, x: Array, begin: Array, size: Array) -> Array:
@@ -155,7 +155,7 @@ def _if_all_is_taken(
     accepts=("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"),
     fold=_if_all_is_taken,
     role=roles.Window(),
-    total=True,
+    cannot_fail=True,
     kernel="copy",
 )
 def strided_slice(k: Kernels, x: Array, *bounds: Array, **masks: int) -> Array:
@@ -261,7 +261,7 @@ def _one_hot_type(indices: Fact, depth: Fact, on: Fact, off: Fact, *, axis: int 
     return tensor(dtype, indices.shape[:at] + count + indices.shape[at:])
 
 
-@TF.op("OneHot", _one_hot_type, operands="TI - T T", total=True, kernel="where")
+@TF.op("OneHot", _one_hot_type, operands="TI - T T", cannot_fail=True, kernel="where")
 def one_hot(
     k: Kernels, indices: Array, depth: Array, on: Array, off: Array, *, axis: int = -1
 ) -> Array:

@@ -11,6 +11,7 @@ from rpds import HashTrieMap
 
 from folder.ir.constants import Array, DType
 from folder.ir.facts import UNKNOWN, Fact, of_array, tensor
+from folder.ops import roles
 from folder.ops.families import inspected
 from folder.ops.op import Invalid
 from folder.ops.shapes import INT32
@@ -155,7 +156,7 @@ def empty_tensor_map(k: Kernels) -> TensorMap:
     "TensorMapInsert",
     lambda table, key, item: _map_fact(contents(table).edited(_key_or_type(key), item)),
     operands="- key_dtype value_dtype",
-    stores_operands=True,
+    role=roles.Container(),
 )
 def insert(k: Kernels, table: TensorMap, key: Array, item: Any) -> TensorMap:
     return table.edited(_runtime_key(key), item)

@@ -34,9 +34,9 @@ def _transpose_type(x: Fact, perm: Fact) -> Fact:
     _transpose_type,
     operands="T Tperm",
     role=roles.Permutation(_order),
-    total=True,
+    cannot_fail=True,
     kernel="copy",
-    chains=True,
+    roles=[roles.Chained()],
 )
 def transpose(k: Kernels, x: Array, perm: Array) -> Array:
     return k.transpose(x, perm.tolist())
@@ -81,7 +81,7 @@ def _if_one_is_filled(_: Fact, *operands: Fact) -> Same | None:
     operands="N*T Tidx",
     fold=_if_one_is_filled,
     role=roles.Concatenation(_concat_axis, slice(-1)),
-    total=True,
+    cannot_fail=True,
     kernel="concat",
 )
 def concat(k: Kernels, *operands: Array) -> Array:
@@ -97,7 +97,7 @@ def _pack_type(*parts: Fact, axis: int = 0) -> Fact:
     return tensor(dtype, shape)
 
 
-@TF.mover("Pack", _pack_type, slice(None), operands="N*T", total=True, kernel="concat")
+@TF.mover("Pack", _pack_type, slice(None), operands="N*T", cannot_fail=True, kernel="concat")
 def pack(k: Kernels, *parts: Array, axis: int = 0) -> Array:
     return k.concat([np.expand_dims(x, axis) for x in parts], axis)
 
@@ -117,7 +117,7 @@ def _unpack_type(x: Fact, *, axis: int = 0, output_count: int) -> list[Fact]:
     hints="num",
     role=roles.Window(),
     counts_outputs=True,
-    total=True,
+    cannot_fail=True,
 )
 def unpack(k: Kernels, x: Array, *, axis: int = 0, output_count: int) -> tuple[Array, ...]:
     rows = np.moveaxis(x, axis, 0)
@@ -158,7 +158,7 @@ _SPLIT: dict[str, Any] = {"outputs": "num_split", "hints": "num_split", "counts_
     operands="T Tlen -",
     role=roles.Window(),
     fold=lambda *_, output_count: Same(0) if output_count == 1 else None,
-    total=True,
+    cannot_fail=True,
     **_SPLIT,
 )
 def split_v(
@@ -175,7 +175,7 @@ def split_v(
     operands="- T",
     role=roles.Window(1),
     fold=lambda *_, output_count: Same(1) if output_count == 1 else None,
-    total=True,
+    cannot_fail=True,
     **_SPLIT,
 )
 def split(k: Kernels, axis: Array, x: Array, *, output_count: int) -> tuple[Array, ...]:
@@ -183,7 +183,12 @@ def split(k: Kernels, axis: Array, x: Array, *, output_count: int) -> tuple[Arra
 
 
 @TF.mover(
-    "Tile", shapes.tiling, operands="T Tmultiples", fold=if_shape_is_kept, total=True, kernel="copy"
+    "Tile",
+    shapes.tiling,
+    operands="T Tmultiples",
+    fold=if_shape_is_kept,
+    cannot_fail=True,
+    kernel="copy",
 )
 def tile(k: Kernels, x: Array, multiples: Array) -> Array:
     return layouts.tile(k, x, multiples.tolist())

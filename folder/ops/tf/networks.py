@@ -50,7 +50,9 @@ def _product(op_type: str, flags: tuple[str, str], *, batched: bool, **more: Any
         return products // PRODUCTS_PER_NANOSECOND if is_float(a.dtype) else 2 * products
 
     linear = roles.Linear(weights)
-    TF.declare(op_type, infer, compute, accepts=flags, role=linear, work=work, total=True, **more)
+    TF.declare(
+        op_type, infer, compute, accepts=flags, role=linear, work=work, cannot_fail=True, **more
+    )
 
 
 _product("MatMul", ("transpose_a", "transpose_b"), batched=False, hints="grad_a grad_b")
@@ -102,7 +104,7 @@ def _bias_terms(x: Fact, bias: Fact, **attrs: Any) -> roles.Terms | None:
     lambda x, bias, *, data_format="NHWC": _per_channel_type(x, [bias], data_format),
     fold=lambda _, x, bias, **__: Same(0, not is_float(bias.dtype)) if is_all(bias, 0) else None,
     role=roles.Affine(_bias_terms, adds=True, bias_axis=_bias_axis),
-    total=True,
+    cannot_fail=True,
     kernel="add",
 )
 def bias_add(k: Kernels, x: Array, bias: Array, *, data_format: str = "NHWC") -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.facts import Fact, tensor
-from folder.ops import families, shapes
+from folder.ops import families, roles, shapes
 from folder.ops.families import FLOAT, LOGIC, NUMBER, require
 from folder.ops.op import Invalid, Same, Unsupported
 from folder.ops.shapes import INT64, axis_in, numbers
@@ -42,7 +42,7 @@ def _reduction(op_type: str, combine: str | None, kinds: str = NUMBER) -> None:
     def fold(result: Fact, x: Fact, axes: Fact, **_: Any) -> Same | None:
         return Same(0) if numbers(axes) == () else shapes.if_shape_is_kept(result, x)
 
-    more = {"trace": trace, "traced": slice(1), "total": True} if combine else {}
+    more = {"trace": trace, "role": roles.Traces(slice(1)), "cannot_fail": True} if combine else {}
     operands = "- Tidx" if kinds == LOGIC else "T Tidx"
     TF.declare(op_type, infer, compute, operands=operands, fold=fold, kernel="reduce", **more)
 
@@ -108,14 +108,14 @@ def _shifted(k: Kernels, x: Array) -> Array:
     return k.binary("subtract", x, k.reduce("maximum", x, [-1], True))
 
 
-@TF.op("Softmax", _softmax_type, total=True)
+@TF.op("Softmax", _softmax_type, cannot_fail=True)
 @families.in_float32
 def softmax(k: Kernels, x: Array) -> Array:
     powers = k.unary("exp", _shifted(k, x))
     return k.binary("divide", powers, k.reduce("add", powers, [-1], True))
 
 
-@TF.op("LogSoftmax", _softmax_type, total=True)
+@TF.op("LogSoftmax", _softmax_type, cannot_fail=True)
 @families.in_float32
 def log_softmax(k: Kernels, x: Array) -> Array:
     x = _shifted(k, x)

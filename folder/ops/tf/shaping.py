@@ -108,7 +108,7 @@ def _reshape_type(x: Fact, shape: Fact) -> Fact:
     operands="T Tshape",
     role=roles.Reshape(),
     fold=if_shape_is_kept,
-    total=True,
+    cannot_fail=True,
 )
 def reshape(k: Kernels, x: Array, shape: Array) -> Array:
     target: Any = vector(shape)
@@ -133,7 +133,7 @@ def _unless_blocked(result: Fact, x: Fact, **_: Any) -> Same | Decline | None:
     return if_shape_is_kept(result, x)
 
 
-@TF.mover("Squeeze", _squeeze_type, role=roles.View(), fold=_unless_blocked, total=True)
+@TF.mover("Squeeze", _squeeze_type, role=roles.View(), fold=_unless_blocked, cannot_fail=True)
 def squeeze(k: Kernels, x: Array, *, squeeze_dims: tuple[int, ...] = ()) -> Array:
     return x.reshape(_squeezed(x, squeeze_dims))
 
@@ -149,7 +149,7 @@ def _expanded(x: Fact | Array, axis: Fact | Array) -> Any:
     lambda x, at: tensor(x.dtype, _expanded(x, at)),
     operands="T Tdim",
     role=roles.View(),
-    total=True,
+    cannot_fail=True,
 )
 def expand_dims(k: Kernels, x: Array, axis: Array) -> Array:
     return np.expand_dims(x, axis.item())
@@ -171,7 +171,9 @@ def _broadcast_type(x: Fact, shape: Fact) -> Fact:
     return result
 
 
-@TF.mover("BroadcastTo", _broadcast_type, operands="T Tidx", fold=if_shape_is_kept, total=True)
+@TF.mover(
+    "BroadcastTo", _broadcast_type, operands="T Tidx", fold=if_shape_is_kept, cannot_fail=True
+)
 def broadcast_to(k: Kernels, x: Array, shape: Array) -> Array:
     return k.fill(shape.ravel().tolist(), x)
 
@@ -183,7 +185,7 @@ def _fill_type(shape: Fact, value: Fact) -> Fact:
     return _filled_type(value.dtype, shape)
 
 
-@TF.mover("Fill", _fill_type, slice(1, 2), operands="index_type T", total=True)
+@TF.mover("Fill", _fill_type, slice(1, 2), operands="index_type T", cannot_fail=True)
 def fill(k: Kernels, shape: Array, value: Array) -> Array:
     return k.fill(shape.ravel().tolist(), value.reshape(()))
 
@@ -234,7 +236,7 @@ def _range_type(*operands: Fact) -> Fact:
     return tensor(dtype, [None if is_float(dtype) else shapes.range_length(*map(scalar, operands))])
 
 
-@TF.op("Range", _range_type, operands="Tidx Tidx Tidx", total=True, kernel="arange")
+@TF.op("Range", _range_type, operands="Tidx Tidx Tidx", cannot_fail=True, kernel="arange")
 def range_(k: Kernels, start: Array, limit: Array, delta: Array) -> Array:
     return k.arange(start, delta, _count(start, limit, delta))
 

@@ -125,8 +125,8 @@ def shift_right(a: Any, b: Any) -> Any:
 
 
 @register_jitable
-def float_floor_divide(a: Any, b: Any) -> Any:
-    return np.floor(a / b)
+def flush(x: Any) -> Any:
+    return x * f32(0) if abs(x) < np.finfo(x).tiny else x
 
 
 @register_jitable
@@ -176,14 +176,14 @@ _FUNCTIONS: dict[str, Scalar] = {
     **UNARY,
     **BINARY,
     **{"erf": math.erf, "erfc": math.erfc, "maximum": larger, "minimum": smaller},
-    **{"left_shift": shift_left, "right_shift": shift_right, "floor_divide": float_floor_divide},
+    **{"left_shift": shift_left, "right_shift": shift_right, "flush": flush},
     **{"cast": same, "second": second, "where": select},
     **{"dequantize": rescale, "quantize": quantized},
 }
 _VECTORISED_EXP: Scalar = exp_of_float32
 _ON_INTEGERS: dict[str, Scalar] = {
     **{"divide": integer_divide, "fmod": integer_fmod, "power": integer_power},
-    **{"sign": integer_sign, "floor_divide": np.floor_divide},
+    **{"sign": integer_sign},
     **dict.fromkeys(("floor", "ceil", "rint"), same),
 }
 
