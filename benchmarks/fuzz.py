@@ -8,6 +8,7 @@ Graph number n depends on n alone, so `--seed n --count 1` repeats it.
 
 import argparse
 import faulthandler
+import logging
 import multiprocessing
 import os
 import signal
@@ -25,6 +26,14 @@ class Hung(BaseException):
     """No Exception, which folder would take for a malformed node's."""
 
 
+class RuleFault(BaseException):
+    """A built-in rule has raised, which a fold would only log."""
+
+
+def raise_fault(record):
+    raise RuleFault(record.getMessage())
+
+
 def give_up(*_):
     raise Hung
 
@@ -34,25 +43,25 @@ def restart_timers(timeout):
     faulthandler.dump_traceback_later(60 + timeout, exit=True)  # Native code takes no signals.
 
 
-def failure(seed, recipe, checks, timeout):
+def failure(seed, draws, checks, timeout):
     """The first property that fails, with its error."""
     check = properties.build
     restart_timers(timeout)
     try:
-        case = properties.Case(properties.build(*recipe), seed)
+        case = properties.Case(properties.build(*draws), seed)
         for check in checks:
             restart_timers(timeout)
             check(case)
-    except (Exception, Hung) as error:
+    except (Exception, Hung, RuleFault) as error:
         return check, error
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     return None
 
 
-def shrunk(seed, recipe, check, error, timeout):
+def shrunk(seed, draws, check, error, timeout):
     """Drop moves, or simplify them, while the same kind of error remains."""
-    *start, moves = recipe
+    *start, moves = draws
     at = len(moves) - 1
     while at >= 0:
         move = moves[at]
@@ -70,17 +79,18 @@ def shrunk(seed, recipe, check, error, timeout):
 
 def work(seeds, current, failures, options):
     signal.signal(signal.SIGVTALRM, give_up)
+    logging.getLogger("folder.rules").addFilter(raise_fault)
     others = properties.OTHERS[: None if options.numba else -1]
     for seed in seeds:
-        current.value, recipe = seed, properties.recipe(seed, options.steps)
+        current.value, draws = seed, properties.draws(seed, options.steps)
         checks = others if options.all else [others[seed % len(others)]]
-        if found := failure(seed, recipe, properties.AGAINST_ONNXRUNTIME + checks, options.timeout):
+        if found := failure(seed, draws, properties.AGAINST_ONNXRUNTIME + checks, options.timeout):
             check, error = found
             example = ""
             if check is not properties.build:
-                recipe, error = shrunk(seed, recipe, check, error, options.timeout)
-                example = properties.build(*recipe)
-            steps = ", ".join(move.step for move in recipe[-1])
+                draws, error = shrunk(seed, draws, check, error, options.timeout)
+                example = properties.build(*draws)
+            steps = ", ".join(move.step for move in draws[-1])
             message = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
             print(f"# seed {seed}: {check.__name__} [{steps}] {message}\n{example}\n", flush=True)
             failures.value += 1

@@ -11,11 +11,17 @@ if TYPE_CHECKING:
     from folder.ir.graph import Graph
     from folder.ir.invariants import verify
     from folder.ops.custom import register_op
+    from folder.ops.operand import Operand
+    from folder.rewriting.builder import RuleBuilder
+    from folder.rewriting.rule import Rule, rule
 
 __all__ = [
     "FolderError",
     "Graph",
     "GraphBuilder",
+    "Operand",
+    "Rule",
+    "RuleBuilder",
     "check",
     "evaluate",
     "fold",
@@ -25,6 +31,7 @@ __all__ = [
     "partition",
     "plan_memory",
     "register_op",
+    "rule",
     "save",
     "simplify",
     "to_graphdef",
@@ -44,6 +51,10 @@ _HOMES = {
     "GraphBuilder": "ir.builder",
     "evaluate": "evaluation.eager",
     "register_op": "ops.custom",
+    "Operand": "ops.operand",
+    "Rule": "rewriting.rule",
+    "rule": "rewriting.rule",
+    "RuleBuilder": "rewriting.builder",
     "verify": "ir.invariants",
 }
 

@@ -1,10 +1,23 @@
+import logging
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def rule_faults():
+    """A built-in rule that fails only leaves its node, so here it fails the test that met it."""
+    faults, handler = [], logging.Handler()
+    handler.emit = lambda record: faults.append(handler.format(record))
+    logging.getLogger("folder.rules").addHandler(handler)
+    yield faults
+    logging.getLogger("folder.rules").removeHandler(handler)
+    assert not faults, faults[0]

@@ -14,14 +14,14 @@ from folder.evaluation.eager import Evaluator, bind
 from folder.evaluation.inference import infer
 from folder.folding import driver
 from folder.folding.options import Options
-from folder.folding.run import Controls
+from folder.folding.shared import Controls
 from folder.testing.assertions import untruth_of
-from folder.testing.recipes import OPSETS, Move, Palette
+from folder.testing.generation import OPSETS, Move, Palette
 
 _PALETTE = Palette()
 
 
-def recipe(seed, most=10):
+def draws(seed, most=10):
     """The arguments of `build`, without Hypothesis."""
     random = Random(seed)
     steps = random.choices(_PALETTE.steps, k=random.randint(1, most))

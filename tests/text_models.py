@@ -58,6 +58,6 @@ def folded(original, *feeds, **options):
     return proto, result.report
 
 
-def stay(report, op):
+def why_left(report, op):
     """Why the first node of this op type is still there."""
     return next(d for d in report.decisions if d.outcome == "stayed" and d.op == op)

@@ -8,8 +8,9 @@ from folder.checking.checker import Checker
 from folder.checking.results import Inconclusive, Mismatch
 from folder.checking.subjects import Subject
 from folder.folding import driver
-from folder.folding.report import Decision, Report
-from folder.folding.run import Controls
+from folder.folding.report.decisions import Decision
+from folder.folding.report.report import Report
+from folder.folding.shared import Controls
 
 
 class Fault(NamedTuple):

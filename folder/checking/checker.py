@@ -127,8 +127,8 @@ class Checker:
         inputs = {value.name: declared(value) for value in subject.graph.inputs}
         everything = {value.name for value in self.original.graph.inputs}
         named = {self.dialect.value_name(name): value for name, value in feeds.items()}
-        if strangers := sorted(named.keys() - everything):
-            raise unknown_name("feeds", strangers[0], "input", inputs)
+        if unknown := sorted(named.keys() - everything):
+            raise unknown_name("feeds", unknown[0], "input", inputs)
         return {k: conformed(k, value, inputs[k]) for k, value in named.items() if k in inputs}
 
     def compare_with(self, model: Model) -> Comparison:

@@ -10,7 +10,7 @@ import numpy as np
 
 from folder.checking.subjects import Subject, upstream, within
 from folder.evaluation.eager import Evaluator
-from folder.evaluation.rules import apply_rule, is_pure
+from folder.evaluation.transfer import infer_outputs, is_pure
 from folder.evaluation.values import fact_of
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node
@@ -112,7 +112,7 @@ class DrawingEvaluator(Evaluator):
             generator = np.random.default_rng(zlib.crc32(ascii(settings).encode()))
             operands = [None if x is None else fact_of(x) for x in inputs]
             with suppress(Invalid, Unsupported):
-                facts = apply_rule(op, operands, node.attrs, len(node.outputs))
+                facts = infer_outputs(op, operands, node.attrs, len(node.outputs))
                 if all(f.dtype is not None and f.static_shape is not None for f in facts):
                     return [np.asarray(generator.random(f.static_shape), f.dtype) for f in facts]
         return super().call(node, header, inputs)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from folder.folding.report import FORMAT_VERSION
+from folder.folding.report.report import FORMAT_VERSION
 from folder.ir.errors import FolderError
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]

@@ -14,7 +14,7 @@ import numpy as np
 from folder.checking.runtimes import Feeds
 from folder.checking.subjects import Subject, upstream, within
 from folder.checking.tolerance import RTOL, Tolerance, errors, misfit, tensors
-from folder.folding.explaining import weight_of
+from folder.folding.report.stories import weight_of
 from folder.ir.constants import Deferred, InMemory
 from folder.ir.facts import of_constant
 

@@ -21,7 +21,7 @@ from folder.checking import ort_worker
 from folder.checking.draws import DrawingEvaluator, has_draws
 from folder.checking.signatures import declares_interface
 from folder.checking.subjects import Subject
-from folder.folding.explaining import weights_of
+from folder.folding.report.stories import weights_of
 from folder.formats import files, models
 from folder.formats.onnx.encoding import encode
 from folder.ir.errors import FolderError

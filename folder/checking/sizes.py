@@ -155,7 +155,7 @@ class Search:
         )
 
     def _first_invalid(self, sizes: Sizes) -> int:
-        """For nodes without names, the type rules tell where it is that these sizes fail."""
+        """For nodes without names, inference tells where it is that these sizes fail."""
         shapes = {value.name: self.sampler.shape(value, sizes) for value in self.sampler.inputs}
         node = self.subject.first_invalid(shapes)
         return self._places[node.label] if node else 0

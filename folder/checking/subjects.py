@@ -9,8 +9,9 @@ from typing import TypeAlias
 
 from folder import api
 from folder.checking.results import Shapes
-from folder.evaluation.inference import Facts, Inference, Symbols, infer
-from folder.evaluation.rules import Operands
+from folder.evaluation.analysis import Analyzer
+from folder.evaluation.inference import Facts, Inference, infer
+from folder.evaluation.transfer import Operands
 from folder.folding.outputs import select_outputs
 from folder.formats.onnx.text import text_format
 from folder.ir.errors import FolderError
@@ -67,9 +68,9 @@ class Subject:
         return {v.name: v for node in self.graph.nodes() for v in node.outputs if v.name}
 
     def first_invalid(self, shapes: Shapes) -> Node | None:
-        """The first node whose type rule rejects inputs of these shapes."""
-        inference = Inference(Symbols(), strict=True)
-        facts = {value: inference.symbols.of_input(value) for value in self.graph.inputs}
+        """The first node whose op rejects inputs of these shapes."""
+        inference = Inference(Analyzer(), strict=True)
+        facts = {value: inference.analyzer.symbols.of_input(value) for value in self.graph.inputs}
         for value, fact in facts.items():
             if fact.kind == "tensor" and value.name in shapes:
                 facts[value] = fact._replace(shape=shapes[value.name])

@@ -79,8 +79,8 @@ def _texts(array: Array) -> Array:
 
 def tensors(value: Any, path: str = "") -> Iterator[tuple[str, Array]]:
     """The tensors in a value, each with its place, such as "[2]" in a sequence."""
-    if isinstance(value, list | Mapping):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+    if isinstance(value, list) or hasattr(value, "items"):  # A tensor map is no Mapping.
+        for key, item in enumerate(value) if isinstance(value, list) else value.items():
             yield from tensors(item, f"{path}[{key!r}]")
     elif value is not None:
         yield path, np.asarray(value)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from folder.cli import check, explain, fold, ops, partition, plan
+from folder.cli import check, explain, fold, ops, partition, plan, rules
 from folder.cli.terminal import Notices, printable
 from folder.ir.errors import FolderError
 
@@ -18,7 +18,15 @@ READER_GONE = 141
 
 
 @click.group(
-    commands=[fold.fold, check.check, explain.explain, partition.partition, plan.plan, ops.ops]
+    commands=[
+        fold.fold,
+        check.check,
+        explain.explain,
+        partition.partition,
+        plan.plan,
+        ops.ops,
+        rules.rules,
+    ]
 )
 @click.version_option(package_name="constant-folder", message="folder %(version)s")
 def app() -> None:

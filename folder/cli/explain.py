@@ -11,8 +11,8 @@ from folder.cli.fold import fold_with_progress
 from folder.cli.terminal import print_json, say
 
 if TYPE_CHECKING:
-    from folder.folding.explaining import Story
-    from folder.folding.report import Report
+    from folder.folding.report.report import Report
+    from folder.folding.report.stories import Story
 
 _SHOWN = 20
 
@@ -27,7 +27,7 @@ def explain(source: Path, node: str | None, as_json: bool, options: dict[str, An
 
     MODEL is the model before folding. NODE is a node, value or weight, old or new.
     """
-    from folder.folding.report import FORMAT_VERSION
+    from folder.folding.report.report import FORMAT_VERSION
     from folder.formats import models
 
     report = fold_with_progress(models.load(source), options).report
@@ -68,6 +68,7 @@ def _tell(story: "Story") -> None:
     for step in story.steps:
         reason = f" ({step.reason})" if step.reason else ""
         last = f", once {step.cause!r} had no need of it" if step.outcome == "removed" else ""
+        reason += f" by {step.rule}" if step.rule and step.outcome != "stayed" else ""
         say(f"  {step.outcome}{reason}: {step.detail}{last if step.cause else ''}")
         if step.flag:
             say(f"  {step.flag} would change this")

@@ -18,6 +18,25 @@ Command: TypeAlias = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
 json_flag = option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
+
+def _load_plugins(context: click.Context, _: click.Parameter, paths: Sequence[Path]) -> None:
+    for path in dict.fromkeys(paths):
+        from folder.cli import plugins
+
+        files_read().append(path)
+        plugin_rules().extend(plugins.load(path))
+
+
+plugin_flag = option(
+    "--plugin",
+    multiple=True,
+    metavar="FILE.py",
+    type=PATH,
+    expose_value=False,
+    callback=_load_plugins,
+    help="Run this file first, for its ops and rules.",
+)
+
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -59,6 +78,8 @@ _FLAGS = {
         "--freeze-initializers", "Treat weights that can be fed as constants."
     ),
     "absorb": _on("absorb", "Absorb constants into weights, and drop x + 0."),
+    "rule": repeated("--rule", "NAME", "Turn on this rule or group: see `folder rules`."),
+    "skip": repeated("--skip", "NAME", "Turn off this rule, group or step."),
     "kernels": setting("--kernels", "auto|numba|numpy", "auto", "Force one path."),
 }
 
@@ -70,6 +91,8 @@ def _options(
     output: Names = (),
     max_growth: str = "auto",
     keep_op: Names = (),
+    rule: Names = (),
+    skip: Names = (),
     **same: Any,
 ) -> dict[str, Any]:
     """The library's keyword arguments."""
@@ -79,9 +102,15 @@ def _options(
         "input_values": _by_name("--input-value", _value, input_value),
         "outputs": list(output) or None,
         "max_growth": _growth(max_growth),
-        "keep_ops": [name.strip() for names in keep_op for name in names.split(",")],
+        "keep_ops": _split(keep_op),
+        "rules": [*plugin_rules(), *_split(rule)],
+        "skip": _split(skip),
         **same,
     }
+
+
+def _split(lists: Names) -> list[str]:
+    return [name.strip() for names in lists for name in names.split(",")]
 
 
 def with_flags(flags: Sequence[Callable[[Command], Command]], command: Command) -> Command:
@@ -100,7 +129,7 @@ def fold_flags(*chosen: str) -> Callable[[Command], Command]:
             options = _options(**{name: arguments.pop(name) for name in names})
             command(**arguments, options=options)
 
-        return with_flags([_FLAGS[name] for name in names], wrapper)
+        return with_flags([*(_FLAGS[name] for name in names), plugin_flag], wrapper)
 
     return decorate
 
@@ -158,6 +187,11 @@ def _array(path: Path) -> Any:
 def files_read() -> list[Path]:
     """The files that this command's flags name as inputs, which no output may replace."""
     found: list[Path] = click.get_current_context().meta.setdefault("folder.files_read", [])
+    return found
+
+
+def plugin_rules() -> list[Any]:
+    found: list[Any] = click.get_current_context().meta.setdefault("folder.plugin_rules", [])
     return found
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from folder.checking.checker import Settings
     from folder.checking.results import Comparison
     from folder.folding.driver import Folded
-    from folder.folding.report import Report
+    from folder.folding.report.report import Report
     from folder.ir.graph import Graph
 
 
@@ -123,9 +123,11 @@ def _checked(
         fault = {"number": number, "total": total, "edit": edit and edit.to_dict()}
         print_json(folded.report.to_dict() | {"check": comparison.to_dict(), "fault": fault})
     elif edit:
-        what = f"{edit.op} {edit.node!r} was {edit.outcome} ({edit.detail})"
+        what = f"{edit.op} {edit.node!r} was {edit.outcome}"
+        what += f" by {edit.rule} ({edit.detail})" if edit.rule else f" ({edit.detail})"
         say(f"the first rewrite at fault is {number:,} of {total:,}: {what}")
-        say("nothing was written; --keep with that name leaves the node alone")
+        skip = f", and --skip {edit.rule} turns the rule off" if edit.rule else ""
+        say(f"nothing was written; --keep with that name leaves the node alone{skip}")
     else:
         say("they differ before any rewrite: in reading, dropping unused nodes or writing")
         say("nothing was written")
@@ -135,7 +137,7 @@ def _checked(
 def fold_with_progress(graph: "Graph", options: dict[str, Any]) -> "Folded":
     from folder.folding import driver
     from folder.folding.options import Options
-    from folder.folding.run import Controls
+    from folder.folding.shared import Controls
 
     visits, total = itertools.count(), len(graph.digraph)
     with progress_bar("folding") as update:

@@ -1,13 +1,12 @@
 """`folder ops`."""
 
-import difflib
 from collections import Counter
 
 import click
 
-from folder.cli.flags import json_flag
+from folder.cli.flags import json_flag, plugin_flag
 from folder.cli.terminal import print_json, print_table, say
-from folder.ir.errors import FolderError
+from folder.ir.errors import FolderError, suggestion
 
 _MEANINGS = {
     "kernels": "computed by folder's own kernels",
@@ -21,6 +20,7 @@ _MEANINGS = {
 @click.command()
 @click.argument("names", metavar="[OP]...", nargs=-1)
 @json_flag
+@plugin_flag
 def ops(names: tuple[str, ...], as_json: bool) -> None:
     """List the ops that folder understands, and how it computes each."""
     from folder.ops.support import supported
@@ -29,8 +29,7 @@ def ops(names: tuple[str, ...], as_json: bool) -> None:
     known = {row.op for row in rows}
     for name in names or ():
         if name not in known:
-            hints = (f"; did you mean {x!r}?" for x in difflib.get_close_matches(name, known, 1))
-            raise FolderError(f"the op {name!r} is not supported{''.join(hints)}")
+            raise FolderError(f"the op {name!r} is not supported{suggestion(name, known)}")
     rows = [row for row in rows if not names or row.op in names]
     if as_json:
         print_json({"format_version": 1, "ops": [row._asdict() for row in rows]})

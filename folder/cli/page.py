@@ -7,7 +7,7 @@ import re
 from importlib.resources import files
 from typing import Any
 
-from folder.folding.report import FORMAT_VERSION, Report
+from folder.folding.report.report import FORMAT_VERSION, Report
 
 _WEIGHTS_SHOWN = 10
 _CAUSES_SHOWN = 3

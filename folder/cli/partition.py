@@ -97,18 +97,18 @@ def _check_spelling(names: Collection[str], graph: "Graph") -> None:
 
     used = {name for node in graph.walk() if node.is_op for name in _spellings(node)}
     known = used | op_names()
-    strangers = [n for n in names if n not in known and re.split(r"\.|::", n)[-1] not in known]
+    unknown = [n for n in names if n not in known and re.split(r"\.|::", n)[-1] not in known]
     if not names:
         raise FolderError("--supported names no op type")
     by_case = {name.casefold(): name for name in sorted(used) if name not in names}
-    for name in strangers:
+    for name in unknown:
         if meant := by_case.get(name.casefold()):
             raise FolderError(f"--supported: there is no op type {name!r}; did you mean {meant!r}?")
-    if strangers:
-        close = difflib.get_close_matches(strangers[0], sorted(known), 1, 0.75)
-        listed = ", ".join(map(repr, strangers[:8])) + (", ..." if len(strangers) > 8 else "")
+    if unknown:
+        close = difflib.get_close_matches(unknown[0], sorted(known), 1, 0.75)
+        listed = ", ".join(map(repr, unknown[:8])) + (", ..." if len(unknown) > 8 else "")
         hint = f"; did you mean {close[0]!r}?" if close else ""
-        if len(strangers) == len(names):
+        if len(unknown) == len(names):
             raise FolderError(f"--supported: {listed} is neither a file nor an op type{hint}")
         warn(f"--supported: no op type is known as {listed}{hint}")
 

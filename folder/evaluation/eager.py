@@ -41,8 +41,8 @@ def bind(graph: Graph, feeds: Mapping[str, Any]) -> dict[Value, Any]:
     inputs = {value.name: value for value in graph.inputs}
     dialect = dialect_of(graph.header)
     feeds = {dialect.value_name(name): feed for name, feed in feeds.items()}
-    if strangers := [name for name in feeds if name not in inputs]:
-        raise FolderError(f"the model has no input {strangers[0]!r}; it has {list(inputs)}")
+    if unknown := [name for name in feeds if name not in inputs]:
+        raise FolderError(f"the model has no input {unknown[0]!r}; it has {list(inputs)}")
     bound = {}
     for name, value in inputs.items():
         if name in feeds:

@@ -2,73 +2,37 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from folder.evaluation.eager import as_results, attributes
-from folder.evaluation.rules import Operands, apply_rule, is_pure
-from folder.evaluation.values import concrete, fact_of
-from folder.ir import dims
-from folder.ir.constants import SMALL_BYTES
-from folder.ir.dims import Dim
-from folder.ir.facts import UNKNOWN, Fact, Type, with_symbols
+from folder.evaluation.analysis import Analyzer
+from folder.evaluation.transfer import Operands
+from folder.ir.facts import UNKNOWN, Fact, with_symbols
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
 from folder.ops import roles
 from folder.ops.op import Body, Invalid, Op
-from folder.ops.registry import dialect_of, lookup
-from folder_kernels import NUMPY
+from folder.ops.registry import lookup
 
 Facts = dict[Value, Fact]
 BodyInputs = Mapping[str, Sequence[Fact]]
 Watcher = Callable[[Node, Operands], None]
 
 
-@dataclass
-class Symbols:
-    """What all inference on one model shares: symbols for its named dims, and a limit on calls."""
-
-    trusted: bool = True
-    by_name: dict[str, Dim] = field(default_factory=dict)
-    calls_left: int = 5000
-    """Functions that call functions can spell exponentially many nodes, so few are entered."""
-
-    def of_input(self, value: Value) -> Fact:
-        declared = (value.declared and value.declared.type) or Type(kind="unknown")
-        for dim in (self.trusted and declared.kind == "tensor" and declared.shape) or ():
-            if isinstance(dim, str) and dim not in self.by_name:
-                self.by_name[dim] = dims.symbol(dim)
-        return with_symbols(self.of_type(declared))
-
-    def of_type(self, declared: Type) -> Fact:
-        """Only the names of the inputs' dims mean anything."""
-        if declared.shape is None or declared.kind != "tensor":
-            return Fact(declared.dtype, None, None, declared.kind, declared.layout)
-        shape: Any = tuple(self.by_name.get(d) if isinstance(d, str) else d for d in declared.shape)
-        return Fact(declared.dtype, shape, layout=declared.layout)
-
-    def believed(self, graph: Graph, value: Value) -> Fact:
-        """What the model says of the output of an op that folder has no rule for."""
-        declared = value.declared and dialect_of(graph.header).declared_type(value.declared)
-        return self.of_type(declared) if declared else UNKNOWN
-
-
 def infer(graph: Graph, watcher: Watcher | None = None) -> Facts:
     """A fact for each value of `graph`, flowing from its declared inputs."""
-    symbols = Symbols()
-    facts = {value: symbols.of_input(value) for value in graph.inputs}
+    analyzer = Analyzer()
+    facts = {value: analyzer.symbols.of_input(value) for value in graph.inputs}
     with np.errstate(all="ignore"):
-        Inference(symbols, watcher=watcher).extend(graph, graph.nodes(), facts)
+        Inference(analyzer, watcher=watcher).extend(graph, graph.nodes(), facts)
     return facts
 
 
 @dataclass
 class Inference:
-    symbols: Symbols
+    analyzer: Analyzer
     strict: bool = False
     """Raise Invalid where a node is sure to fail, rather than knowing nothing of its outputs."""
     allowance: float = math.inf
@@ -84,49 +48,39 @@ class Inference:
                 facts[node.outputs[0]] = node.outputs[0].fact
             elif node.is_op:
                 inputs = [value and facts.get(value, value.fact) for value in node.inputs]
-                results = self.outputs(graph, node, inputs)
-                facts.update(zip(node.outputs, map(with_symbols, results)))
+                for value, fact in zip(node.outputs, self.outputs(graph, node, inputs)):
+                    facts[value] = with_symbols(fact._replace(source=None) if fact.source else fact)
 
     def outputs(self, graph: Graph, node: Node, inputs: Operands) -> list[Fact]:
         self.allowance -= 1
-        op, nothing = lookup(node, graph.header), [UNKNOWN] * len(node.outputs)
-        if self.allowance < 0:
-            return nothing
-        if self.watcher:
-            self.watcher(node, inputs)
-        try:
-            if node.function and not node.bodies:
-                self.symbols.calls_left -= 1
-                if self.symbols.calls_left < 0:
-                    return nothing
-                body = node.function.instantiate(node)
-                return [*(self.body(body, (), [x for x in inputs if x]) or ()), *nothing]
-            if op is None:
-                return [self.symbols.believed(graph, value) for value in node.outputs]
-            return self._apply(op, node, inputs)
-        except Invalid:
-            if self.strict:
-                raise
-        except Exception:  # A malformed node is its runtime's business.
-            pass
-        return nothing
+        if self.allowance >= 0:
+            if self.watcher:
+                self.watcher(node, inputs)
+            try:
+                return self._outputs(graph, node, inputs)
+            except Invalid:
+                if self.strict:
+                    raise
+            except Exception:  # A malformed node is its runtime's business.
+                pass
+        return [UNKNOWN] * len(node.outputs)
 
-    def _apply(self, op: Op, node: Node, inputs: Operands) -> list[Fact]:
-        operands, attrs = inputs[: len(node.operands)], attributes(op, node)
+    def _outputs(self, graph: Graph, node: Node, inputs: Operands) -> list[Fact]:
+        if node.function and not node.bodies:
+            self.analyzer.calls_left -= 1
+            body = node.function.instantiate(node) if self.analyzer.calls_left >= 0 else None
+            results = body and self.body(body, (), [x for x in inputs if x])
+            return [*(results or ()), *[UNKNOWN] * len(node.outputs)]
+        if (op := lookup(node, graph.header)) is None:
+            return [self.analyzer.symbols.believed(graph, value) for value in node.outputs]
+        bodies, arity = None, len(node.operands)
         if node.bodies:
-            captured = inputs[len(operands) :]
             given = self.body_inputs(op, node, inputs)
-            bodies = {name: self.body(g, captured, given[name]) for name, g in node.bodies.items()}
-            return apply_rule(op, operands, {**attrs, **bodies}, len(node.outputs))
-        results = apply_rule(op, operands, attrs, len(node.outputs))
-        ready = all(x.known and _is_small(x) for x in operands if x) and is_pure(
-            op, operands, attrs
-        )
-        if ready and op.compute and not op.work and all(map(_is_small, results)):
-            with suppress(Exception):
-                computed = as_results(op.compute(NUMPY, *map(concrete, operands), **attrs))
-                results[: len(computed)] = map(fact_of, computed[: len(results)])
-        return results
+            bodies = {n: self.body(g, inputs[arity:], given[n]) for n, g in node.bodies.items()}
+        found = self.analyzer.analyse(op, node, inputs[:arity], bodies)
+        if isinstance(found.problem, Invalid):
+            raise Invalid(*found.problem.args)
+        return found.facts
 
     def body_inputs(self, op: Op, node: Node, inputs: Operands) -> BodyInputs:
         operands, captured = inputs[: len(node.operands)], inputs[len(node.operands) :]
@@ -156,8 +110,3 @@ class Inference:
         except Invalid:
             return None
         return [facts[value] for value in body.outputs]
-
-
-def _is_small(fact: Fact) -> bool:
-    shape = fact.static_shape
-    return shape is not None and math.prod(shape) * 8 <= SMALL_BYTES

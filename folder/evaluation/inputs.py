@@ -67,8 +67,8 @@ def specialize_inputs(
 def _become_identity(graph: Graph, value: Value, dialect: Dialect) -> None:
     node: Node = value.node
     default: Any = node.inputs[0]
-    if recipe := dialect.identity(default):
-        node.domain, node.op_type, node.attrs = dialect.domain, recipe.op_type, recipe.attrs
+    if identity := dialect.identity(default):
+        node.domain, node.op_type, node.attrs = dialect.domain, identity.op_type, identity.attrs
         node.version, node.edited, value.declared = dialect.version, True, None
 
 

@@ -7,22 +7,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from folder.evaluation.analysis import Analyzer
+from folder.evaluation.computing import Computer
 from folder.evaluation.inputs import specialize_inputs
+from folder.evaluation.symbols import Symbols
 from folder.folding import outputs
-from folder.folding.blame import reasons_to_stay
-from folder.folding.editing import FOLDED_SUFFIX
+from folder.folding.budget.budget import Budget
+from folder.folding.names import Names
 from folder.folding.options import Options
-from folder.folding.refutation import has_new_evidence
-from folder.folding.report import Decision, Report
-from folder.folding.run import Controls, Run
+from folder.folding.report.journal import Journal
+from folder.folding.report.obstacles import skip_reasons
+from folder.folding.report.report import Report
+from folder.folding.shared import STEPS, Controls, Shared
 from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
-from folder.ir.facts import UNKNOWN
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node
 from folder.ops.dialect import Dialect
 from folder.ops.registry import dialect_of
 from folder.ops.shapes import TO_THE_END
+from folder.rewriting.policy import Policy
+from folder.rewriting.selection import RuleIndex, select
+from folder.rules import catalog
 from folder_kernels import reusing_buffers
 
 
@@ -34,11 +40,11 @@ class Folded:
 
 def fold(original: Graph, options: Options, controls: Controls = Controls()) -> Folded:  # noqa: B008
     with collector_paused(), np.errstate(all="ignore"), reusing_buffers():
-        graph, dialect = original.copy(), dialect_of(original.header)
+        graph = original.copy()
         nodes = list(graph.walk())
-        before = _op_counts(nodes, dialect)
-        stored = sum(node.size for node in nodes)
-        run = Run(graph, nodes, options, controls)
+        shared = _shared(graph, nodes, options, controls)
+        dialect, budget, journal = shared.dialect, shared.budget, shared.journal
+        before, stored = _op_counts(nodes, dialect), sum(node.size for node in nodes)
         if options.outputs is not None:
             outputs.select_outputs(graph, options.outputs, dialect)
         pinned = specialize_inputs(
@@ -49,72 +55,68 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
             trust_dim_names=options.trust_dim_names,
             freeze_initializers=options.freeze_initializers,
         )
-        # What is known at the end must follow from the folded model alone.
-        while _visit(graph, run) and (
-            run.has_unproved_facts or has_new_evidence(graph, run.symbols)
-        ):
-            _forget_facts(graph, run)
+
+        Visitor(shared, graph).fold()
 
         refined = bool(pinned or options.input_shapes or options.input_values)
         outputs.refine_outputs(graph, pinned, all_of_them=refined)
         corrections = list(outputs.correct_outputs(graph))
-        _name_folded_weights(graph, run)
-        stays = list(reasons_to_stay(graph, run))
+        shared.names.finish(graph)
+        stayed = list(skip_reasons(graph, journal.reasons, shared.policy))
         nodes = list(graph.walk())
-        size = run.size + sum(node.size for node in nodes) - stored
-        limit = None if math.isinf(run.allowed_growth) else run.size + int(run.allowed_growth)
-        graph.header = replace(graph.header, stored_bytes=size, size_limit=limit, folded=True)
+        size = budget.size + sum(node.size for node in nodes) - stored
+        graph.header = replace(
+            graph.header,
+            opsets=_opsets(graph, nodes, dialect),
+            stored_bytes=size,
+            size_limit=None if math.isinf(budget.allowed) else budget.size + int(budget.allowed),
+            folded=True,
+        )
         constants = [node.outputs[0].fact.content for node in nodes if node.is_constant]
         _forget_contents(nodes)
         report = Report(
             ops_before=before,
             ops_after=_op_counts(nodes, dialect),
-            bytes_before=run.size,
+            bytes_before=budget.size,
             bytes_after=size,
-            computed_bytes=run.computer.tally(constants),
-            assumptions=(*_assumed_of_dims(graph, options), *run.assumptions, *corrections),
-            decisions=(*_edits(run), *stays),
+            computed_bytes=shared.analyzer.computer.tally(constants),
+            assumptions=(*_assumed_of_dims(graph, options), *journal.assumptions, *corrections),
+            decisions=(*journal.decisions(), *stayed),
             _graphs=(original, graph),
         )
         return Folded(graph, report)
 
 
-def _visit(graph: Graph, run: Run) -> bool:
-    """Returns whether the graph changed."""
-    before = len(run.events)
-    for value in graph.inputs:
-        value.fact = run.symbols.of_input(value)
-    Visitor(run, graph).fold()
-    return len(run.events) > before
+def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Controls) -> Shared:
+    dialect = dialect_of(graph.header)
+    rules, steps = select(catalog(), STEPS, options.rules or (), options.skip or ())
+    # With absorb=False our own inexact rules still run, only to say what they would do.
+    rules = [rule for rule in rules if rule.exact or rule.built_in or options.absorb]
+    weights = [node.size for node in nodes if node.is_constant]
+    return Shared(
+        dialect,
+        Policy(graph, nodes, dialect, options.keep, options.keep_ops, options.fold_quantized),
+        Analyzer(Symbols(options.trust_dim_names), Computer(options.kernels, weights, len(nodes))),
+        Names(nodes, dialect),
+        Budget(graph, nodes, dialect, options),
+        Journal(controls.stop_after),
+        RuleIndex(rules, dialect),
+        steps,
+        options.absorb,
+        controls,
+    )
 
 
-def _forget_facts(graph: Graph, run: Run) -> None:
-    run.symbols.by_name.clear()
-    run.symbol_owners.clear()
-    run.has_unproved_facts = False
-    run.invalid.clear()
-    run.pure.clear()
-    for node in graph.walk():
-        for value in () if node.is_constant else node.outputs:
-            value.fact = UNKNOWN
+def _opsets(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:
+    """The model's, and those that rules have brought and nodes still use."""
+    used = {*graph.header.opsets, *(node.domain for node in nodes if node.is_op)}
+    return {domain: version for domain, version in dialect.opsets.items() if domain in used}
 
 
 def _op_counts(nodes: list[Node], dialect: Dialect) -> dict[str, int]:
     if dialect.values_name_nodes:
         return dict(Counter(map(dialect.op_type_in_file, nodes)).most_common())
     return dict(Counter(node.op_type for node in nodes if node.is_op).most_common())
-
-
-def _name_folded_weights(graph: Graph, run: Run) -> None:
-    exported = set(graph.outputs)
-    for node in graph.nodes():
-        for body in node.bodies.values():
-            _name_folded_weights(body, run)
-        if node.is_constant and node.proto is None:
-            value = node.outputs[0]
-            if value in run.origins and value not in exported:
-                value.name = run.names.fresh(run.origins[value] + FOLDED_SUFFIX)
-            node.name = value.name
 
 
 def _forget_contents(nodes: list[Node]) -> None:
@@ -124,11 +126,6 @@ def _forget_contents(nodes: list[Node]) -> None:
             for value in node.outputs:
                 if value.fact.content is not None:
                     value.fact = value.fact.without_content()
-
-
-def _edits(run: Run) -> Iterator[Decision]:
-    for label, op_type, outcome, detail, result, cause in run.events:
-        yield Decision(label, op_type, outcome, detail, result and result.current().name, cause)
 
 
 def _assumed_of_dims(graph: Graph, options: Options) -> Iterator[str]:

@@ -1,12 +1,13 @@
-"""Finding values that are equal: by their node, by their bytes, or by their symbolic content."""
+"""Common-subexpression elimination: values that are equal by their node, bytes or elements."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
-from folder.folding.analysis import frozen
-from folder.folding.editing import Editor
+from folder.evaluation.analysis import frozen
+from folder.folding.replacer import Replacer
+from folder.folding.worklist import Worklist
 from folder.ir.constants import SMALL_BYTES, Constant, Deferred, Span
 from folder.ir.facts import Elements
 from folder.ir.nodes import Node, Value
@@ -23,17 +24,24 @@ class Merger:
     Entries are not removed when a node changes; they are checked when they are hit.
     """
 
-    def __init__(self, editor: Editor) -> None:
-        self.editor, self.graph = editor, editor.graph
+    def __init__(self, replacer: Replacer, worklist: Worklist, steps: set[str]) -> None:
+        self.replacer, self.scope, self.graph = replacer, replacer.scope, replacer.graph
+        self.worklist, self.steps = worklist, steps
         self._calls: dict[Hashable, tuple[Node, object]] = {}
         self._constants: dict[Hashable, Node | None] = {}
         self._contents: dict[Hashable, Value] = {}
 
-    def merge_call(self, node: Node, op: Op, attrs_key: Hashable) -> bool:
+    def merge_call(self, node: Node, op: Op) -> bool:
         """Merge the pure `node` with one that makes the same call. Returns whether it is gone."""
-        if self.editor.is_terminal(node):
+        if node.bodies or self.scope.is_terminal(node) or "merge-calls" not in self.steps:
             return False
-        key = (op, attrs_key, len(node.outputs), self._waits(node), *node.inputs)
+        key = (
+            op,
+            self.scope.analyzer.attrs_key(node),
+            len(node.outputs),
+            self._waits(node),
+            *node.inputs,
+        )
         other, attrs = self._calls.setdefault(key, (node, node.attrs))
         if other is node:
             return False
@@ -49,14 +57,15 @@ class Merger:
         self._calls[key] = first, first.attrs
         pairs = {old: new for old, new in zip(second.outputs, first.outputs) if old.name}
         if pairs and all(new.name for new in pairs.values()):
-            self.editor.forward(second, pairs, "merged", "the same op on the same operands")
+            why = "the same op on the same operands"
+            self.replacer.with_values(second, pairs, "merged", why, "merge-calls")
         return node not in self.graph
 
     def merge_constant(self, node: Node) -> None:
         """Keys get dearer step by step, and a step is taken only where the last one collides."""
-        if (constant := node.outputs[0].fact.constant) is None or self.editor.is_kept(node):
+        if (constant := node.outputs[0].fact.constant) is None or self.scope.policy.is_kept(node):
             return
-        if self.editor.is_terminal(node):
+        if self.scope.is_terminal(node) or "merge-constants" not in self.steps:
             return
         key: Hashable = (constant.dtype, constant.shape, node.outputs[0].fact.layout)
         key = (key, self._waits(node))
@@ -70,7 +79,7 @@ class Merger:
                 return
             if other is not None and not self._descend(other, key, depth):
                 first, second = (other, node) if other.order < node.order else (node, other)
-                exported = self.editor.is_exported
+                exported = self.scope.is_exported
                 if exported(second.outputs[0]) and not (
                     exported(first.outputs[0]) or self._waits(node)
                 ):
@@ -79,7 +88,8 @@ class Merger:
                 self._constants[key] = first
                 pairs = {second.outputs[0]: first.outputs[0]}
                 if self._waits(first) == self._waits(second):
-                    self.editor.forward(second, pairs, "merged", "an equal constant")
+                    why = "an equal constant"
+                    self.replacer.with_values(second, pairs, "merged", why, "merge-constants")
                 return
 
     def _descend(self, node: Node, key: Hashable, depth: int) -> bool:
@@ -97,28 +107,32 @@ class Merger:
             fact = value.fact
             if not value.name or not isinstance(fact.content, Elements) or None in fact.content:
                 continue
-            other = self.holder(key := (fact.dtype, fact.shape, fact.content))
+            other = self._holder(key := (fact.dtype, fact.shape, fact.content))
             if other is not None and other.node.order < node.order:
                 pairs[value] = other
-            elif other is not value and self.editor.is_shareable(node):
+            elif other is not value and self.scope.is_shareable(node):
                 self._contents[key] = value
-                self.editor.worklist.extend(
-                    [other.node] if other and other.node is not node else []
-                )
+                self.worklist.extend([other.node] if other and other.node is not node else [])
+        if pairs:
+            self.bypass(node, pairs, "an earlier value has the same elements", "merge-calls")
+        return node not in self.graph
+
+    def bypass(self, node: Node, pairs: dict[Value, Value], why: str, step: str) -> bool:
+        """Of several outputs, only those that are read."""
         if len(node.outputs) > 1:
             read = {value for _, value in self.graph.uses(node)}
             pairs = {old: new for old, new in pairs.items() if old in read}
-        if pairs:
-            self.editor.forward(node, pairs, "bypassed", "an earlier value has the same elements")
-        return node not in self.graph
+        is_on = bool(pairs) and step in self.steps
+        return is_on and self.replacer.with_values(node, pairs, "bypassed", why, step)
 
-    def holder(self, key: tuple[object, object, object]) -> Value | None:
+    def _holder(self, key: tuple[object, object, object]) -> Value | None:
         """The earliest value with this dtype, shape and content."""
         value = self._contents.get(key)
-        return value if value and value.node in self.graph and not value.replacement else None
+        is_there = value and value.node in self.graph and not value.replacement
+        return value if value and is_there and value.fact.content == key[2] else None
 
     def _waits(self, node: Node) -> frozenset[Node] | None:
-        return frozenset(self.graph.controls(node)) if self.editor.dependencies else None
+        return frozenset(self.graph.controls(node)) if self.scope.anchors else None
 
 
 def _fingerprints(constant: Constant, skip: int = 0) -> Iterator[Hashable]:

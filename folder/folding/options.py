@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict
 
 from folder.ir.errors import FolderError
 from folder.ir.nodes import Node
+from folder.rewriting.rule import Rule
 from folder_kernels import Mode
 
 
@@ -22,6 +23,8 @@ class OptionArguments(TypedDict, total=False):
     freeze_initializers: bool
     absorb: bool
     kernels: Mode
+    rules: Collection[Rule | str] | None
+    skip: Collection[Rule | str] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,8 @@ class Options:
     freeze_initializers: bool = False
     absorb: bool = True
     kernels: Mode = "auto"
+    rules: Collection[Rule | str] | None = None
+    skip: Collection[Rule | str] | None = None
 
     def __post_init__(self) -> None:
         if self.kernels not in ("auto", "numba", "numpy"):
@@ -45,8 +50,8 @@ class Options:
         growth = self.max_growth
         if growth not in ("auto", None) and (not isinstance(growth, int | float) or growth < 0):
             raise FolderError(f"max_growth must be a number of bytes or None, not {growth!r}")
-        for option in ("outputs", "keep", "keep_ops"):
-            if isinstance(name := getattr(self, option), str):
+        for option in ("outputs", "keep", "keep_ops", "rules", "skip"):
+            if isinstance(name := getattr(self, option), str | Rule):
                 raise FolderError(f"{option} takes a list of names: write [{name!r}]")
         if self.outputs is not None and not len(self.outputs):
             raise FolderError("outputs is empty, so nothing would be left")

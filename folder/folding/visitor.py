@@ -1,257 +1,195 @@
-"""The worklist visitor. It knows no op by name: ops give answers, and it applies policy."""
+"""The worklist visitor. It knows no op by name: ops give answers, and it acts on them."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from folder.evaluation.eager import attributes
-from folder.evaluation.rules import Operands
-from folder.folding.analysis import Analysis, analyse, failure, frozen
-from folder.folding.bodies import Bodies
-from folder.folding.editing import Editor
+from folder.evaluation.analysis import Analysis
+from folder.folding.budget.sizes import Sizes
+from folder.folding.budget.writing import ConstantWriter
+from folder.folding.control.bodies import Bodies
+from folder.folding.control.switches import resolve_gate
+from folder.folding.editor import Editor
+from folder.folding.inputs import InputFacts
 from folder.folding.merging import Merger
-from folder.folding.refutation import rule_out_empty_inputs
-from folder.folding.report import Stay
-from folder.folding.rewrites import Rewriter
-from folder.folding.run import Run
-from folder.folding.spending import Spender
-from folder.ir.facts import MAX_ELEMENTS, UNKNOWN, Elements, Fact, Poisoned, with_symbols
+from folder.folding.replacer import Replacer
+from folder.folding.rewriter import Rewriter
+from folder.folding.shared import Shared
+from folder.folding.worklist import Worklist
+from folder.ir.facts import UNKNOWN, Elements, Fact, Poisoned
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
-from folder.ops.op import Inline, Op, Same
+from folder.ops.op import Invalid, Op, Same
 from folder.ops.registry import lookup
+from folder.rewriting.reasons import IMPURE, SkipReason, failure
+from folder.rewriting.scope import Scope
 
-_IMPURE = Stay("impure", "it is random or has effects")
-_INEXACT = Stay("policy", "dropping it could change the sign of a zero", "--absorb")
+_INEXACT = SkipReason("policy", "dropping it could change the sign of a zero", "--absorb")
 
 
 class Visitor:
-    """Folds one graph. The facts of its inputs and captures must be set."""
+    """Folds one graph. For a body, the facts of its inputs and captures must be set."""
 
-    def __init__(self, run: Run, graph: Graph, credits: Mapping[Node, int] | None = None) -> None:
-        self.run, self.graph = run, graph
-        self.editor = Editor(run, graph, credits or {})
-        self.merger = Merger(self.editor)
-        self.spender = Spender(self.editor)
-        self.rewriter = Rewriter(self.editor)
-        self.bodies = Bodies(self.editor, lambda body, credits: Visitor(run, body, credits).fold())
-        self._asked_at: int | None = None
+    def __init__(
+        self, shared: Shared, graph: Graph, credits: Mapping[Node, int] | None = None
+    ) -> None:
+        self.shared, self.graph, self.journal = shared, graph, shared.journal
+        self.scope = Scope(graph, shared.dialect, shared.policy, shared.analyzer, credits)
+        self.worklist = Worklist(graph, shared.controls.order)
+        sizes = Sizes(self.scope, shared.budget, shared.names)
+        self.editor = Editor(self.scope, shared.names, [sizes, self.worklist, shared.journal])
+        self.replacer = Replacer(self.editor, sizes, shared.journal)
+        self.merger = Merger(self.replacer, self.worklist, shared.steps)
+        self.writer = ConstantWriter(self.replacer)
+        self.rewriter = Rewriter(shared, self.replacer, self.worklist)
+        self.bodies = Bodies(
+            shared, self.replacer, self.worklist, lambda *body: Visitor(shared, *body).fold()
+        )
+        self.inputs = InputFacts(shared, self.scope, self.worklist, self.bodies)
 
     def fold(self) -> None:
-        graph, progress = self.graph, self.run.controls.progress
-        self.editor.release([node for node in graph.nodes() if not graph.fan_out(node)])
-        self._rule_out_sizes()
+        """Visit until the worklist is empty. Then the first step that finds work refills it."""
+        steps = (
+            self.inputs.rule_out_empty_inputs,
+            self.rewriter.start_main_rules,
+            self.bodies.rule_out_branches,
+            self.writer.write_known_values,
+            self.rewriter.apply_late_rules,
+            self.inputs.forget_stale_facts,
+        )
+        self.editor.remove_dead(self.graph.nodes())
+        self.inputs.start()
+        progress = self.shared.controls.progress
         while True:
-            for node in self.editor.worklist.drain():
-                if node in graph and node is not graph.sink:
-                    self.visit(node)
-                    if progress:
-                        progress()
-            steps = (
-                self._rule_out_sizes,
-                self.bodies.rule_out_branches,
-                self.spender.spend,
-                self.rewriter.rewrite_late,
-            )
+            for node in self.worklist.drain():
+                self.visit(node)
+                if progress:
+                    progress()
             if not any(step() for step in steps):
                 return
 
-    def _rule_out_sizes(self) -> bool:
-        """Asked at the start, and again once inlining has shown more nodes that always run."""
-        graph, inlined = self.graph, self.bodies.inlined
-        if graph is not self.run.graph or self._asked_at == inlined:
-            return False
-        self._asked_at = inlined
-        changed = rule_out_empty_inputs(graph, self.run.symbols)
-        for value in changed:
-            self.editor.worklist.extend(graph.successors(value.node))
-        return bool(changed)
-
     def visit(self, node: Node) -> None:
-        editor, run = self.editor, self.run
-        op = lookup(node, self.graph.header) if node.is_op else None
-        if editor.dependencies:
-            self._update_dependencies(node, op)
-        if not self.graph.fan_out(node) and editor.is_removable(node):
-            editor.release([node])
+        graph, policy = self.graph, self.scope.policy
+        if self.scope.anchors:
+            if self.journal.may_edit:
+                self.editor.skip_idle_controls(node)
+            if self.scope.anchors.update(node):
+                self.worklist.extend(graph.successors(node))
+        if not graph.fan_out(node) and policy.is_removable(node):
+            self.editor.remove_dead([node])
         elif node.is_constant:
             self.merger.merge_constant(node)
         elif node.is_op:
-            run.stays.pop(node, None)
-            kept = run.kept(node, op, self.graph)
+            self.journal.reasons.pop(node, None)
+            op = lookup(node, graph.header)
             if op is None:
-                self._visit_stranger(node, kept)
+                self._visit_unknown_op(node, policy.kept(node))
             else:
-                self._visit_op(node, op, kept)
-            if node in self.graph and not self.graph.fan_out(node):
-                editor.release([node])  # The visit may have shown that it has no effects.
+                self._visit_op(node, op, policy.kept(node, op))
+            if node in graph and not graph.fan_out(node):
+                self.editor.remove_dead([node])  # The visit may have shown that it has no effects.
 
-    def _update_dependencies(self, node: Node, op: Op | None) -> None:
-        editor = self.editor
-        assert editor.dependencies is not None
-        while self.run.may_edit and (idle := editor.dependencies.shortcut(node)):
-            editor.release(idle, node)
-            editor.worklist.extend(self.graph.controlled(node))
-        if editor.dependencies.update(node, op):
-            editor.worklist.extend(self.graph.successors(node))
-
-    def _visit_stranger(self, node: Node, kept: Stay | None) -> None:
-        run = self.run
-        if node.function and not node.bodies and not kept:
-            try:
-                facts = self.bodies.call(node, self._facts(node))
-            except Exception as error:
-                facts, run.stays[node] = [UNKNOWN] * len(node.outputs), failure(error)
-            if facts is not None:
-                self._learn(node, facts)
-            return
-        run.stays[node] = kept or Stay("no rule", f"folder has no rule for this {node.op_type}")
-        facts = [run.symbols.believed(self.graph, value) for value in node.outputs]
-        for value, fact in zip(node.outputs, facts):
-            if fact.shape is not None and any(r.is_op for r in self.graph.successors(node)):
-                run.assumptions[f"the annotation of {value.name!r}, {fact}, is right"] = None
-        self._learn(node, facts)
-
-    def _visit_op(self, node: Node, op: Op, kept: Stay | None) -> None:
-        run = self.run
-        attrs_key = frozen(node.attrs) if node.attrs else None
-        found = self._analyse(node, op, attrs_key, kept)
-        if found is None:
-            return
-        if found.invalid:
-            run.invalid.add(node)
-        if found.problem and (fault := run.dialect.malformation(node)):
-            found = found._replace(problem=Stay("error", fault))
-        if stay := kept or found.problem or (None if found.pure else _IMPURE):
+    def _visit_op(self, node: Node, op: Op, kept: SkipReason | None) -> None:
+        if node.bodies:
+            if (folded := self.bodies.fold(node, op, may_inline=not kept)) is None:
+                return
+            found, kept = folded[0], kept or folded[1]
+        else:
+            found = self.shared.analyzer.analyse(op, node, self.scope.facts(node))
+        if reason := kept or self._problem(node, found):
             self._learn(node, [fact.without_content() for fact in found.facts])
-            run.stays[node] = stay
+            self.journal.reasons[node] = reason
             return
-        run.pure.add(node)
-        if self._bypass(node, found):
-            return
-        if not node.bodies and self.merger.merge_call(node, op, attrs_key):
+        self.scope.policy.pure[node] = op
+        if self._bypass(node, found) or self.merger.merge_call(node, op):
             return
         if not all(value.fact.known for value in node.outputs):  # What is known is final.
             self._learn(node, self._computed(node, op, found.facts))
         contents = [value.fact.content for value in node.outputs]
         if any(content is not None for content in contents):
-            if self.spender.offer(node):
+            if self.writer.offer(node):
                 return
             if any(isinstance(x, Elements) for x in contents) and self.merger.merge_content(node):
                 return
-        self.rewriter.rewrite(node, op)
+        if not op.role(roles.Gate):
+            self.rewriter.rewrite(node, op)
+        elif "inline-branches" in self.shared.steps:
+            resolve_gate(self.replacer, node, op)
 
-    def _facts(self, node: Node) -> Operands:
-        facts = [value and value.fact for value in node.inputs]
-        if self.run.keeps_anything or self.graph.pinned:
-            for at, value in enumerate(node.inputs):
-                if value and value.node.is_constant and self.editor.is_kept(value.node):
-                    facts[at] = value.fact.without_content()
-        return facts
+    def _problem(self, node: Node, found: Analysis) -> SkipReason | None:
+        if found.problem is None:
+            return None if found.pure else IMPURE
+        if isinstance(found.problem, Invalid):
+            self.shared.failing.add(node)
+        fault = self.shared.dialect.malformation(node)
+        return SkipReason("error", fault) if fault else failure(found.problem)
 
-    def _analyse(
-        self, node: Node, op: Op, attrs_key: Hashable, kept: Stay | None
-    ) -> Analysis | None:
-        """None if the node was inlined."""
-        attrs, count, facts = attributes(op, node), len(node.outputs), self._facts(node)
-        if node.bodies:
-            return self._analyse_bodies(node, op, kept)
-        if op.role(roles.Container):
-            stored = [fact and fact._replace(source=v) for fact, v in zip(facts, node.inputs)]
-            return analyse(op, stored, attrs, count)
-        return self.run.analyst.remembered(op, facts, attrs, attrs_key, count)
+    def _visit_unknown_op(self, node: Node, kept: SkipReason | None) -> None:
+        if node.function and not node.bodies and not kept:
+            if (facts := self.bodies.calls.fold(node)) is None:
+                return
+        else:
+            no_rule = SkipReason("no rule", f"folder does not know this {node.op_type}")
+            self.journal.reasons[node] = kept or no_rule
+            facts = [self._believed(node, value) for value in node.outputs]
+        self._learn(node, facts)
+        if not kept:
+            self.rewriter.rewrite(node, None)
 
-    def _analyse_bodies(self, node: Node, op: Op, kept: Stay | None) -> Analysis | None:
-        attrs, count, arity = attributes(op, node), len(node.outputs), len(node.operands)
-        try:
-            answer = op.fold and op.fold(UNKNOWN, *self._facts(node)[:arity], **attrs)
-            taken = node.bodies[answer.body] if isinstance(answer, Inline) and not kept else None
-            if taken and self.bodies.inline(node, taken, "its condition is known"):
-                return None
-            results = self.bodies.fold(node, op, self._facts)
-        except Exception as error:
-            return Analysis([UNKNOWN] * count, problem=failure(error))
-        found = analyse(op, self._facts(node)[:arity], {**attrs, **results}, count)
-        inner = (each for body in node.bodies.values() for each in body.nodes())
-        doubtful = (each for each in inner if each.is_op and each not in self.run.pure)
-        blocking = next((self.run.stays.get(each, _IMPURE) for each in doubtful), None)
-        for body in node.bodies.values() if self.run.keeps_anything else ():
-            weights = (self.run.kept(each, None, body) for each in body.nodes() if each.is_constant)
-            blocking = blocking or next(filter(None, weights), None)
-        return found._replace(answers=(), problem=found.problem or blocking)
+    def _believed(self, node: Node, value: Value) -> Fact:
+        if node in self.shared.histories:  # A rule made it, for a value whose fact is proved.
+            return value.fact.without_content()
+        fact = self.shared.analyzer.symbols.believed(self.graph, value)
+        if fact.shape is not None and any(r.is_op for r in self.graph.successors(node)):
+            self.journal.assumptions[f"the annotation of {value.name!r}, {fact}, is right"] = None
+        return fact
 
     def _bypass(self, node: Node, found: Analysis) -> bool:
         """Let existing values stand for outputs, where the op says that they can."""
         pairs: dict[Value, Value] = {}
         for value, answer in zip(node.outputs, found.answers):
             if isinstance(answer, Same) and (operand := node.inputs[answer.operand]):
-                if answer.exact or self.run.options.absorb:
+                if answer.exact or self.shared.absorb:
                     pairs[value] = operand
                 else:
-                    self.run.stays[node] = _INEXACT
+                    self.journal.reasons[node] = _INEXACT
         for value, fact in zip(node.outputs, found.facts):
             if fact.source and (item := fact.source.current()).node in self.graph:
                 pairs[value] = item
-        if pairs and len(node.outputs) > 1:
-            read = {value for _, value in self.graph.uses(node)}
-            pairs = {old: new for old, new in pairs.items() if old in read}
-        return bool(pairs) and self.editor.forward(node, pairs, "bypassed", "it changes nothing")
+        return bool(pairs) and self.merger.bypass(
+            node, pairs, "it changes nothing", "remove-no-ops"
+        )
 
     def _computed(self, node: Node, op: Op, results: list[Fact]) -> list[Fact]:
         """`results`, with their content if all operands are known."""
         for value in node.inputs:
             if value and value.fact.content is None:
                 return results
-        run, inputs = self.run, self._facts(node)
+        inputs, reasons = self.scope.facts(node), self.journal.reasons
         if not all(fact.known or isinstance(fact.content, Poisoned) for fact in inputs if fact):
             return results
-        if origin := self._origin(node):
-            run.origins.update(dict.fromkeys(node.outputs, origin))
-        if all(fact.known or (fact.kind == "map" and fact.content) for fact in results):
-            return results
-        if op.compute is None:
-            run.stays[node] = Stay("no rule", f"folder has no kernel for this {node.op_type}")
-            return results
-        try:
-            results = run.computer.outputs(op, node, self.graph.header, inputs, results)
-        except Exception as error:  # The node may sit in a branch that never runs.
-            run.stays[node] = failure(error)
-            return results
+        self.shared.names.trace(node)
+        if not all(fact.known or (fact.kind == "map" and fact.content) for fact in results):
+            if op.compute is None:
+                reasons[node] = SkipReason("no rule", f"folder has no kernel for this {op.name}")
+                return results
+            try:
+                computer = self.shared.analyzer.computer
+                results = computer.outputs(op, node, self.graph.header, inputs, results)
+            except Exception as error:  # The node may sit in a branch that never runs.
+                reasons[node] = failure(error)
+                return results
         for poisoned in (x.content for x in results if isinstance(x.content, Poisoned)):
-            run.stays[node] = Stay("error", poisoned.cause)
+            reasons[node] = SkipReason("error", poisoned.cause)
         if op.how == "reference":
-            run.assumptions[f"ONNX's reference evaluator is right for {node.op_type}"] = None
+            self.journal.assumptions[f"ONNX's reference evaluator is right for {op.name}"] = None
         return results
-
-    def _origin(self, node: Node) -> str | None:
-        """The name of the largest weight that `node` is computed from."""
-        best, largest = None, 1
-        for value in node.inputs:
-            if value and (constant := value.fact.constant) and constant.size > largest:
-                is_shape = constant.dtype.kind == "i" and constant.size <= MAX_ELEMENTS
-                stored = not is_shape and not value.node.is_op and value.node.proto is not None
-                if name := self.run.origins.get(value) or (stored and value.name):
-                    best, largest = name, constant.size
-        return best
 
     def _learn(self, node: Node, facts: Sequence[Fact]) -> None:
         changed = False
         for value, fact in zip(node.outputs, facts):
-            old = value.fact
-            if fact is not old:
-                fact = self._completed(value, fact._replace(source=None) if fact.source else fact)
+            if fact is not (old := value.fact):
+                fact = self.shared.analyzer.symbols.completed(value, fact)
                 if old is UNKNOWN or fact != old or (old.dtype is None) != (fact.dtype is None):
                     value.fact, changed = fact, True
         if changed:
-            self.editor.worklist.extend(self.graph.successors(node))
-
-    def _completed(self, value: Value, fact: Fact) -> Fact:
-        """An unknown dim stays what it was, which is still true, or else gets a symbol."""
-        complete, owners = with_symbols(fact, value.fact), self.run.symbol_owners
-        if complete is fact:
-            return fact
-        for said, dim in zip(fact.shape or (), complete.shape or ()):
-            if said is None and value.fact.rank != fact.rank:
-                owners[dim] = value
-            elif said is None and owners.get(dim) is not value:
-                self.run.has_unproved_facts = True
-        return complete
+            self.worklist.extend(self.graph.successors(node))

@@ -1,24 +1,33 @@
-"""The nodes that are waiting for a visit."""
+"""The nodes that are waiting for a visit. Edits put back those that they may bear on."""
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from random import Random
 from typing import Any
 
-from folder.ir.nodes import Node
+from folder.folding.editor import Listener
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
 
 
-class Worklist:
+class Worklist(Listener):
     """Earliest node first, so that most are visited once. Any order would be correct."""
 
-    def __init__(self, nodes: list[Node], order: Random | None) -> None:
-        self._order, self._ties = order, itertools.count()
-        self._sweep = nodes[::-1] if order is None else []
-        self._waiting = set(self._sweep)
+    def __init__(self, graph: Graph, order: Random | None) -> None:
+        self._graph, self._order, self._ties = graph, order, itertools.count()
+        self._sweep: list[Node] = []
+        self._waiting = {graph.sink}
         self._again: list[tuple[Any, int, Node]] = []
-        if order:
+        self._watchers: dict[Node, dict[Node, None]] = {}
+
+    def start(self, nodes: list[Node]) -> None:
+        """Add all of the graph's nodes, given in order, to the empty list."""
+        if self._order or self._again:
             self.extend(nodes)
+        else:
+            self._sweep += reversed(nodes)
+            self._waiting.update(nodes)
 
     def extend(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -27,12 +36,34 @@ class Worklist:
                 key = self._order.random() if self._order else node.order
                 heapq.heappush(self._again, (key, next(self._ties), node))
 
+    def watch(self, node: Node, watcher: Node) -> None:
+        """A rule at `watcher` has looked into `node`, so it gets another try if that changes."""
+        if node is not watcher:
+            self._watchers.setdefault(node, {})[watcher] = None
+
     def drain(self) -> Iterator[Node]:
-        sweep, again = self._sweep, self._again
+        sweep, again, graph = self._sweep, self._again, self._graph
         while sweep or again:
             if again and (not sweep or again[0][0] < sweep[-1].order):
                 node = heapq.heappop(again)[2]
             else:
                 node = sweep.pop()
             self._waiting.remove(node)
-            yield node
+            if node in self._watchers:
+                self.extend(self._watchers.pop(node))
+            if node in graph:
+                yield node
+
+    def added(self, node: Node) -> None:
+        self.extend([node, *self._graph.successors(node)])
+
+    def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
+        self.extend([reader for reader, _, _ in uses])
+
+    def lost_readers(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node in self._watchers:
+                self.extend(self._watchers.pop(node))
+
+    def reordered(self, source: Node, target: Node, *, added: bool) -> None:
+        self.extend([target, *self._graph.controlled(target)])

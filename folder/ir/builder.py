@@ -6,15 +6,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from folder.ir.constants import DType, InMemory
+from folder.ir.constants import as_constant, as_dtype
 from folder.ir.errors import FolderError
 from folder.ir.facts import PLAIN, Type, of_constant
 from folder.ir.graph import MAX_NESTING, Graph, Header
 from folder.ir.names import Namespace
-from folder.ir.nodes import CAPTURE, STRUCTURE, Node, Port, Value, constant_node, input_node
+from folder.ir.nodes import (
+    CAPTURE,
+    STRUCTURE,
+    Node,
+    Port,
+    Value,
+    constant_node,
+    input_node,
+    plain_attribute,
+)
 
 _DEFAULT_DOMAINS = {"onnx": "", "tf": "tf"}
 _DEFAULT_OPSET = 21
@@ -48,13 +56,12 @@ class GraphBuilder:
     ) -> str:
         """A dim is a size, a name, or None for unknown. A shape of None is an unknown rank."""
         dims = None if shape is None else tuple(map(_dim, shape))
-        port = Port(self._claim(name), Type(_dtype(dtype), dims, "tensor", layout))
+        port = Port(self._claim(name), Type(as_dtype(dtype), dims, "tensor", layout))
         self._graph.inputs.append(self._add(input_node(port)).outputs[0])
         return name
 
     def constant(self, value: ArrayLike, *, name: str | None = None, layout: str = PLAIN) -> str:
-        array = np.array(value)
-        constant = InMemory(array.astype(_dtype(array.dtype), copy=False))
+        constant = as_constant(value)
         name = self._claim(name) if name else self._names.fresh("constant")
         node = constant_node(name, constant, size=constant.nbytes + len(name) + _ENTRY_BYTES)
         node.outputs[0].fact = of_constant(constant, layout)
@@ -89,7 +96,7 @@ class GraphBuilder:
             outputs = [output and self._claim(output) for output in outputs]
             name = name or (outputs[0] if outputs else self._names.fresh(op_type))
         domain = _DEFAULT_DOMAINS[dialect] if domain is None else domain
-        plain = {key: _attribute(v) for key, v in attrs.items() if not isinstance(v, Graph)}
+        plain = {key: plain_attribute(v) for key, v in attrs.items() if not isinstance(v, Graph)}
         version = self._opsets.setdefault(domain, 1)
         node = Node(name, domain, op_type, version, inputs, outputs, plain)
         texts = [name, op_type, *plain, *outputs, *filter(None, operands)]
@@ -150,22 +157,7 @@ class GraphBuilder:
         node.bodies, node.captured = bodies, len(slots)
 
 
-def _dtype(dtype: DTypeLike) -> DType:
-    return np.dtype(object) if np.dtype(dtype).kind in "SU" else np.dtype(dtype)
-
-
 def _dim(dim: int | str | None) -> int | str | None:
     if dim in (None, -1, "", "?"):
         return None
     return dim if isinstance(dim, str) else int(dim or 0)
-
-
-def _attribute(value: Any) -> Any:
-    """As a file's reader would give it."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_attribute, value))
-    if isinstance(value, type):
-        return _dtype(value)
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return value.item() if isinstance(value, np.generic) else value

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from folder.ir.data_files import DataFile
 
@@ -74,6 +74,17 @@ class InMemory(Constant):
         if self.array.flags.c_contiguous or self.array.nbytes <= SMALL_BYTES:
             return InMemory(self.array.reshape(shape))
         return super().reshaped(shape)
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """Strings are objects here."""
+    return np.dtype(object) if np.dtype(dtype).kind in "SU" else np.dtype(dtype)
+
+
+def as_constant(value: ArrayLike) -> Constant:
+    """A copy of a user's data."""
+    array = np.array(value)
+    return InMemory(array.astype(as_dtype(array.dtype), copy=False))
 
 
 def _text_bytes(text: object) -> int:

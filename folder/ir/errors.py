@@ -8,9 +8,14 @@ class FolderError(Exception):
     """Bad input: a file, a model, an option or a feed. The message names the cause."""
 
 
+def suggestion(name: str, names: Iterable[str]) -> str:
+    """The end of a message about a name that is none of `names`: the nearest, if one is near."""
+    close = difflib.get_close_matches(str(name), list(names)[:5000], 1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
 def unknown_name(option: str, name: str, what: str, names: Iterable[str]) -> FolderError:
     choices = list(names)
-    close = difflib.get_close_matches(str(name), choices[:5000], 1)
-    hint = f"; did you mean {close[0]!r}?" if close else ""
-    hint = hint or (f"; it has {', '.join(map(repr, choices))}" if 0 < len(choices) <= 8 else "")
+    listed = f"; it has {', '.join(map(repr, choices))}" if 0 < len(choices) <= 8 else ""
+    hint = suggestion(name, choices) or listed
     return FolderError(f"{option}: the model has no {what} {name!r}{hint}")

@@ -69,7 +69,7 @@ class Fact(NamedTuple):
     dtype: DType | None = None
     """Compare with `has_dtype`: NumPy takes None to equal float64."""
     shape: Shape | None = None
-    """None if even the rank is unknown. A type rule may return None for a single dim."""
+    """None if even the rank is unknown. An op's `infer` may return None for a single dim."""
     content: Any = None
     """Nothing, a Constant, Elements, Items, Poisoned, or a dialect's own container."""
     kind: Kind = "tensor"

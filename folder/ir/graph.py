@@ -123,6 +123,10 @@ class Graph:
             for position in edge["operands"]:
                 yield reader, inputs[position]
 
+    def use_positions(self, node: Node) -> Iterator[tuple[Node, int]]:
+        """Each reader with the position at which it reads."""
+        return ((r, at) for r, edge in self._readers[node].items() for at in edge["operands"])
+
     def controls(self, node: Node) -> list[Node]:
         """The nodes that must run before `node` although it does not read them."""
         return [source for source, edge in self._sources[node].items() if "control" in edge]
@@ -158,24 +162,27 @@ class Graph:
 
     def redirect(
         self, node: Node, replacements: Mapping[Value, Value], spare: Node | None = None
-    ) -> list[Node]:
-        """Make the readers of `node`, but for `spare`, read other values. Returns those changed."""
-        changed = []
+    ) -> list[tuple[Node, int, Value]]:
+        """Make the readers of `node`, but for `spare`, read other values.
+
+        Returns each use that has moved: the reader, the position and the old value.
+        """
+        moved = []
         for reader, edge in list(self._readers[node].items()):
             if reader is spare:
                 continue
             inputs: Any = reader.inputs
             positions, staying = edge["operands"], []
             for position in positions:
-                if (new := replacements.get(inputs[position])) is None:
+                if (new := replacements.get(old := inputs[position])) is None:
                     staying.append(position)
                 else:
                     inputs[position] = new
                     self._digraph.connect(new.node, reader, position)
+                    moved.append((reader, position, old))
             if len(staying) < len(positions):
                 self._digraph.serve(node, reader, staying)
-                changed.append(reader)
-        return changed
+        return moved
 
     def add_control(self, source: Node, target: Node) -> None:
         edge = self._readers[source].get(target)

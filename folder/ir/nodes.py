@@ -6,10 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, final
 
+import numpy as np
+
+from folder.ir.constants import Constant, as_dtype
 from folder.ir.facts import UNKNOWN, Fact, Type, of_constant
 
 if TYPE_CHECKING:
-    from folder.ir.constants import Constant
     from folder.ir.graph import Graph
 
 Order: TypeAlias = tuple[int, ...]
@@ -75,7 +77,7 @@ class Node:
 
     __slots__ = (
         *("name", "domain", "op_type", "version", "inputs", "outputs", "attrs"),
-        *("bodies", "captured", "function", "order", "proto", "edited", "size"),
+        *("bodies", "captured", "function", "order", "proto", "edited", "size", "meta"),
     )
 
     def __init__(
@@ -106,6 +108,9 @@ class Node:
         self.captured = 0
         self.function: Function | None = None
         self.order: Order = ()
+        """Empty until the node is in a graph."""
+        self.meta: Any = None
+        """A compiler's own note. folder never reads it, and hands it on to a replacement."""
 
     @property
     def operands(self) -> Sequence[Value | None]:
@@ -139,7 +144,7 @@ class Node:
             self.name, self.domain, self.op_type, self.version, [], (), self.attrs, self.proto
         )
         twin.size, twin.captured, twin.function = self.size, self.captured, self.function
-        twin.edited = self.edited
+        twin.edited, twin.meta = self.edited, self.meta
         if self.bodies:
             twin.bodies = {name: body.copy() for name, body in self.bodies.items()}
         for value in self.outputs:
@@ -149,6 +154,14 @@ class Node:
         if self.is_constant:
             twin.outputs[0].fact = self.outputs[0].fact
         return twin
+
+    def take_definition(self, new: Node) -> None:
+        """Become `new`, but for the inputs, the order and the values of the outputs."""
+        self.name, self.domain, self.op_type = new.name, new.domain, new.op_type
+        self.version, self.attrs, self.function = new.version, new.attrs, new.function
+        self.proto, self.edited, self.size, self.meta = new.proto, new.edited, new.size, new.meta
+        self.bodies, self.captured = new.bodies, new.captured
+        del self.outputs[len(new.outputs) :]
 
     def __getstate__(self) -> dict[str, Any]:
         # The Graph stores the inputs, or pickle would recurse along every path.
@@ -173,3 +186,14 @@ def constant_node(name: str, constant: Constant, proto: Any = None, size: int = 
     node = Node(name, STRUCTURE, CONSTANT, 0, [], [name], NO_ATTRS, proto, size)
     node.outputs[0].fact = of_constant(constant)
     return node
+
+
+def plain_attribute(value: Any) -> Any:
+    """A user's value for an attribute, as a file's reader would give it."""
+    if isinstance(value, list | tuple | range) and not isinstance(value, Type):
+        return tuple(map(plain_attribute, value))
+    if isinstance(value, type):
+        return as_dtype(value)
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return value.item() if isinstance(value, np.generic) else value

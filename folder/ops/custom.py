@@ -11,19 +11,8 @@ from folder.ir.errors import FolderError
 from folder.ir.facts import UNKNOWN, Fact, tensor
 from folder.ir.nodes import STRUCTURE
 from folder.ops import registry
-from folder.ops.op import Answer, Decline, Op, Same
-
-
-class Operand:
-    """What a user's rule and hook see of an operand."""
-
-    def __init__(self, fact: Fact) -> None:
-        self.dtype, self.shape, self.layout, self._fact = fact.dtype, fact.shape, fact.layout, fact
-
-    @property
-    def value(self) -> Array | None:
-        constant = self._fact.constant
-        return None if constant is None else _read_only(constant.read())
+from folder.ops.op import Answer, Decline, Op, Same, defaults_of
+from folder.ops.operand import Operand, read_only
 
 
 def register_op(
@@ -55,15 +44,15 @@ def register_op(
     if domain == STRUCTURE or (existing and existing.how != "registered"):
         raise FolderError(f"{name} in the domain {domain!r} is built in; use a domain of your own")
 
-    def rule(*facts: Fact | None, **attrs: Any) -> list[Fact]:
+    def types(*facts: Fact | None, **attrs: Any) -> list[Fact]:
         if not _are_typed(facts):
             return [UNKNOWN]
-        types = infer(*(fact and Operand(fact) for fact in facts), **attrs)
-        return [_fact(*each) for each in (types if isinstance(types, list) else [types])]
+        found = infer(*(fact and Operand(fact) for fact in facts), **attrs)
+        return [_fact(*each) for each in (found if isinstance(found, list) else [found])]
 
     def kernel(_: Any, *arrays: Any, **attrs: Any) -> tuple[Array, ...]:
         assert compute is not None
-        results = compute(*map(_read_only, arrays), **attrs)
+        results = compute(*map(read_only, arrays), **attrs)
         return tuple(map(np.asarray, results if isinstance(results, tuple | list) else [results]))
 
     def hook(_: Fact, *facts: Fact | None, **attrs: Any) -> list[Answer]:
@@ -71,8 +60,10 @@ def register_op(
         said = fold(*operands, **attrs) if fold and _are_typed(facts) else None
         return [_answer(each, operands) for each in (said if isinstance(said, list) else [said])]
 
-    functions = (rule, kernel if compute else None, hook if fold else None)
-    registry.register(Op(domain, name, *functions, since=since, pure=pure, how="registered"))
+    functions = (types, kernel if compute else None, hook if fold else None)
+    op = Op(domain, name, *functions, since=since, pure=pure, how="registered")
+    vars(op)["defaults"] = defaults_of(infer) | defaults_of(compute)
+    registry.register(op)
 
 
 def _are_typed(facts: tuple[Fact | None, ...]) -> bool:
@@ -91,10 +82,3 @@ def _answer(said: Any, operands: list[Operand | None]) -> Answer:
     if isinstance(said, Operand):
         return Same(operands.index(said))
     return Decline(said) if isinstance(said, str) else InMemory(np.array(said))
-
-
-def _read_only(array: Any) -> Any:
-    if isinstance(array, np.ndarray):
-        array = array.view()
-        array.flags.writeable = False
-    return array

@@ -1,41 +1,30 @@
-"""What differs between ONNX and TensorFlow beyond their ops: how new nodes are spelled."""
+"""What differs between ONNX and TensorFlow beyond their ops: how nodes are read and spelled."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeAlias, final
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar
 
-from folder.ir.constants import Constant, DType
+from folder.ir.constants import Array, Constant, DType, InMemory
 from folder.ir.dims import Dim
 from folder.ir.facts import Type
 from folder.ir.graph import Header
-from folder.ir.nodes import Node, Port, Value
+from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node, plain_attribute
 from folder.ops.op import Op
 
 
-@final
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """A node that does not exist yet. Used twice, it is still made once."""
+class Unspellable(Exception):
+    """The model's dialect or opset has no such node."""
 
-    op_type: str
-    operands: Sequence[Ingredient]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    outputs: int = 1
-
-
-class Pick(NamedTuple):
-    recipe: Recipe
-    output: int
-
-
-Ingredient: TypeAlias = Value | Constant | Recipe | Pick | None
+    def __init__(self, message: str, opset: int | None = None) -> None:
+        super().__init__(message)
+        self.opset = opset
+        """The first opset that has, if there is one."""
 
 
 class Dialect(ABC):
-    """A dialect as one model uses it. A method returns None for what it cannot spell."""
+    """A dialect as one model uses it. The nodes that it makes are in no graph yet."""
 
     domain: ClassVar[str]
     has_control_edges: ClassVar[bool] = False
@@ -46,6 +35,10 @@ class Dialect(ABC):
         self.header = header
         self.version = header.opsets.get(self.domain, 0)
         """0 if the model does not import the dialect's own domain."""
+        self.opsets = dict(header.opsets)
+        """With the domains that new nodes have brought."""
+
+    # Which ops there are.
 
     @classmethod
     def fallback(cls, node: Node) -> Op | None:
@@ -61,6 +54,17 @@ class Dialect(ABC):
     def standard_ops(cls) -> set[str]:
         return set()
 
+    @classmethod
+    @abstractmethod
+    def parameters(cls, op_type: str) -> tuple[float, set[str]] | None:
+        """The most operands and all keywords that this op takes in any version."""
+
+    def translations(self, op_type: str) -> Sequence[str]:
+        """The ops that mean what ONNX's `op_type` does. New nodes use the first."""
+        return (op_type,)
+
+    # Reading a node.
+
     def malformation(self, node: Node) -> str | None:
         """What the standard says is wrong with the node. Asked only once it has failed."""
         return None
@@ -70,21 +74,39 @@ class Dialect(ABC):
 
     def adopts(self, node: Node) -> bool:
         """Whether a node from a function means the same under the model's opsets."""
-        return self.header.opsets.get(node.domain) == node.version
+        return self.opsets.get(node.domain) == node.version
 
     def op_type_in_file(self, node: Node) -> str:
         return node.op_type
 
-    def fits_in_a_body(self, constant: Constant) -> bool:
-        return True
+    @abstractmethod
+    def operand_keywords(self, domain: str, op_type: str, version: int) -> Mapping[str, int]:
+        """The operands that a rule may treat as attributes, by position. -1 is the last."""
 
-    def has_type(self, dtype: DType) -> bool:
-        """Whether the model's version of the format can store this type."""
+    def attributes(self, node: Node) -> Mapping[str, Any]:
+        """Those that bear on the node's results."""
+        return node.attrs
+
+    def default(self, node: Node, op: Op | None, name: str) -> Any:
+        """What the attribute is where the node omits it, or None."""
+        return op.defaults.get(name) if op else None
+
+    def is_required(self, node: Node, op: Op | None, name: str) -> bool:
+        return op is not None and name in (op.attributes or ()) and name not in op.defaults
+
+    def refuses_rest_beside_zero(self, reshape: Node) -> bool:
+        """Whether this node fails if its target has a -1 and another dim comes out as 0."""
+        return False
+
+    def broadcasts(self) -> bool:
+        """False in an opset from before elementwise ops broadcast as NumPy's do."""
         return True
 
     @abstractmethod
     def near_mutable_buffers(self, nodes: Sequence[Node]) -> set[Node]:
         """Those of `nodes` that must stay as they are, since a runtime changes buffers in place."""
+
+    # Values and their bytes.
 
     def value_name(self, name: str) -> str:
         """The name that the graph uses for a value that a user names."""
@@ -98,46 +120,96 @@ class Dialect(ABC):
         """Annotations are many and seldom needed, so a dialect may decode them only here."""
         return port.type
 
+    def fits_in_a_body(self, constant: Constant) -> bool:
+        return True
+
+    def has_type(self, dtype: DType) -> bool:
+        """Whether the model's version of the format can store this type."""
+        return True
+
     @abstractmethod
     def constant_bytes(self, name: str, constant: Constant) -> int:
         """At least what the constant would take in a file."""
 
     @abstractmethod
-    def node_bytes(self, recipe: Recipe) -> int:
-        """At least what the node would take in a file, beside the names in it."""
+    def op_bytes(self, op_type: str, attrs: Mapping[str, Any]) -> int:
+        """At least what a node would take in a file, beside the names in it."""
+
+    def node_bytes(self, node: Node) -> int:
+        """At least what the node takes in a file, without notes, bodies and control edges."""
+        if node.is_constant:
+            name, constant = node.outputs[0].name, node.outputs[0].fact.constant
+            title = len(node.name) if node.name != name else 0
+            return title + (self.constant_bytes(name, constant) if constant else len(name))
+        names = sum([3 + len(v.name) if v else 2 for v in (*node.operands, *node.outputs)])
+        titles = len(node.name) + len(node.domain) * (node.domain != self.domain)
+        return self.op_bytes(node.op_type, node.attrs) + names + titles + 3 * bool(titles)
+
+    # Making a node.
+
+    def node(
+        self,
+        op_type: str,
+        operands: Iterable[Value | None],
+        attrs: Mapping[str, Any] = NO_ATTRS,
+        *,
+        outputs: int = 1,
+        domain: str | None = None,
+        version: int = 1,
+        like: Node | None = None,
+    ) -> Node:
+        """Raises Unspellable. `version` is for a domain that the model does not import yet.
+
+        An attribute of None is omitted, and one that is an operand here becomes a constant.
+        `like` is a node of the same op, which shows that the model may have this one.
+        """
+        domain = self.domain if domain is None else domain
+        version = self.version if domain == self.domain else self.opsets.get(domain, version)
+        inputs = list(operands)
+        plain = {key: plain_attribute(value) for key, value in attrs.items() if value is not None}
+        for key, position in self.operand_keywords(domain, op_type, version).items():
+            if key in plain:
+                constant = InMemory(self._operand_array(key, plain.pop(key), inputs))
+                inputs += [None] * (position - len(inputs))
+                at = len(inputs) if position < 0 else position
+                inputs.insert(at, constant_node(key, constant).outputs[0])
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        node = Node("", domain, op_type, version, inputs, [op_type.lower()] * outputs, plain)
+        self._complete(node, like)
+        self.opsets.setdefault(domain, version)
+        return node
 
     @abstractmethod
-    def identity(self, x: Value) -> Recipe | None: ...
+    def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
+        """The constant for one of `operand_keywords`."""
 
     @abstractmethod
-    def add(self, x: Value, shift: Constant) -> Recipe | None: ...
+    def _complete(self, node: Node, like: Node | None) -> None:
+        """Check a new node, and give it the attributes that follow from its operands."""
+
+    def identity(self, x: Value) -> Node | None:
+        try:
+            return self.node("Identity", [x])
+        except Unspellable:
+            return None
+
+    def retyped(self, node: Node, operands: Collection[Value]) -> Mapping[str, Any]:
+        """The attributes of a variadic node that is left with these operands."""
+        return node.attrs
+
+    def placed(self, attrs: Mapping[str, Any], beside: Node) -> Mapping[str, Any]:
+        """The attributes of a new node that is to run where `beside` does."""
+        return attrs
 
     @abstractmethod
-    def transpose(self, x: Value, order: Sequence[int]) -> Recipe | None: ...
-
-    @abstractmethod
-    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Recipe | None:
+    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Node | None:
         """A view with constant operands that gives `shape` at every size. No `filled` dim is 0."""
 
-    def refuses_rest_beside_zero(self, reshape: Node) -> bool:
-        """Whether this node fails if its target has a -1 and another dim comes out as 0."""
-        return False
-
-    def broadcasts(self) -> bool:
-        """False in an opset from before elementwise ops broadcast as NumPy's do."""
-        return True
-
-    def reshape_like(self, node: Node, x: Value) -> Recipe | None:
+    @abstractmethod
+    def reshape_like(self, node: Node, x: Value) -> Node | None:
         """The Reshape `node` with its own target, applied to `x`, which has as many elements."""
-        return None
 
-    def dims_of(self, x: Value, axes: range, like: Value) -> Recipe | None:
-        """One node that gives these dims of `x`, as a vector of the type of `like`."""
-        return None
-
-    def pick(self, vector: Value, positions: Constant) -> Recipe | None:
-        """One node that gives `vector[positions]`."""
-        return None
-
-    def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
-        return None
+    @abstractmethod
+    def dims_of(self, x: Value, axes: range, dtype: DType) -> Node | None:
+        """One node that gives these dims of `x` as a vector."""

@@ -106,7 +106,12 @@ class Op:
 
     @cached_property
     def _roles(self) -> dict[type, Any]:
-        return {kind: role for role in self.roles for kind in type(role).__mro__}
+        return {kind: role for role in (Role(), *self.roles) for kind in type(role).__mro__}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """What the attributes are where a node omits them."""
+        return defaults_of(self.compute or self.infer)
 
     @cached_property
     def attributes(self) -> frozenset[str] | None:
@@ -117,3 +122,11 @@ class Op:
         if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
             return None
         return frozenset(parameter.name for parameter in parameters)
+
+
+def defaults_of(function: Callable[..., Any] | None) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(function).parameters.values() if function else ()
+    except ValueError:  # A ufunc or a built-in.
+        return {}
+    return {each.name: each.default for each in parameters if each.default is not each.empty}

@@ -15,6 +15,7 @@ _R = TypeVar("_R", bound=Role)
 _F = TypeVar("_F", bound=Compute)
 
 _declared: dict[tuple[str, str], list[Op]] = {}
+_domains: set[str] = set()
 _DIALECTS = {"onnx": ("onnx.dialect", "Onnx"), "tf": ("tf.dialect", "TensorFlow")}
 _BUILT_IN = {"": "onnx", "tf": "tf", "ge": "ge"}
 """The package of `folder.ops` that declares each domain."""
@@ -34,6 +35,7 @@ def _dialect(name: str) -> type[Dialect]:
 
 def register(op: Op) -> Op:
     """Declare `op`, in place of any declaration for the same first opset."""
+    _domains.add(op.domain)
     others = [old for old in _declared.get((op.domain, op.name), []) if old.since != op.since]
     _declared[op.domain, op.name] = sorted([op, *others], key=lambda each: -each.since)
     return op
@@ -48,7 +50,11 @@ def declared() -> Iterator[Op]:
 
 def op_names() -> set[str]:
     """The op types that are declared here or in a dialect's standard."""
-    return {op.name for op in declared()}.union(*(_dialect(d).standard_ops() for d in _DIALECTS))
+    return {op.name for op in declared()}.union(*(each.standard_ops() for each in dialects()))
+
+
+def dialects() -> list[type[Dialect]]:
+    return [_dialect(name) for name in _DIALECTS]
 
 
 def find(domain: str, name: str, version: int) -> Op | None:
@@ -58,6 +64,11 @@ def find(domain: str, name: str, version: int) -> Op | None:
         if op.since <= version:
             return op
     return None
+
+
+def versions_of(name: str) -> list[Op]:
+    """The declarations of this name that are loaded, in every domain."""
+    return [op for domain in _domains for op in _declared.get((domain, name), ())]
 
 
 def lookup(node: Node, header: Header) -> Op | None:

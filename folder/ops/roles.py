@@ -13,7 +13,7 @@ from folder.ir.graph import Graph
 
 
 class Role:
-    pass
+    """Every op that folder knows has this one."""
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,9 @@ DEAD = object()
 @dataclass(frozen=True)
 class Fork(Gate):
     """Only one output is alive, so a control edge from the node does not name a branch."""
+
+    taken: Callable[..., int | None] | None = None
+    """Which output that is, if it is known. It is the first operand, and the last decides."""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def common_dtype(facts: Iterable[Fact | None]) -> DType | None:
 
 
 def like(x: Fact, *_: Any, **__: Any) -> Fact:
-    """The type rule of an op that keeps its first operand's type and shape."""
+    """The `infer` of an op that keeps its first operand's type and shape."""
     return Fact(x.dtype, x.shape, layout=x.layout)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from folder.evaluation.gates import Gates
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
 from folder.ir.graph import Graph, Header
@@ -14,7 +15,6 @@ from folder.ir.nodes import Node, Port, Value, input_node
 from folder.ops import ge
 from folder.ops.registry import dialect_of
 from folder.planning.declarations import Types, type_of
-from folder.planning.gates import Gates
 from folder.planning.parts import Boundary, Part, is_input, names_in, peer_of, twin_of
 
 

@@ -63,10 +63,10 @@ class Joiner:
                 named.add(value)
                 continue
             value.fact = facts[value]
-            if not (recipe := dialect.identity(value)):
+            if not (identity := dialect.identity(value)):
                 raise FolderError(f"cannot merge: no op can give {value.name!r} the name {name!r}")
-            op = dialect.domain, recipe.op_type, dialect.version
-            node = self.graph.add(Node(name, *op, [value], [name], recipe.attrs))
+            op = dialect.domain, identity.op_type, dialect.version
+            node = self.graph.add(Node(name, *op, [value], [name], identity.attrs))
             self.results[name] = node.outputs[0]
 
     def _place(self, twin: Node, otherwise: int) -> Node:

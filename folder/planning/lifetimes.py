@@ -7,13 +7,13 @@ from functools import cached_property
 
 import networkx as nx
 
+from folder.evaluation.gates import Gates
 from folder.evaluation.inference import Facts
 from folder.ir.constants import DType
 from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
-from folder.planning.gates import Gates
 
 _BY_DATA = "its size depends on data"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from folder.evaluation.gates import Gates
 from folder.evaluation.inference import infer
 from folder.evaluation.inputs import specialize_inputs
 from folder.ir.collector import collector_paused
@@ -16,7 +17,6 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.planning.arena import Layout, Packer
 from folder.planning.execution import Execution, Program
-from folder.planning.gates import Gates
 from folder.planning.lifetimes import Tensor, gather_loops, survey
 from folder.planning.partitions import require_graph
 from folder.planning.pictures import arena_svg

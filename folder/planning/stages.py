@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 
 import networkx as nx
 
+from folder.evaluation.gates import Gates
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node
-from folder.planning.gates import Gates
 
 
 @dataclass(eq=False, slots=True)

@@ -1,7 +1,15 @@
-"""Hypothesis strategies and assertions, for testing graph passes and registered ops."""
+"""Hypothesis strategies and assertions, for testing graph passes, rules and registered ops."""
 
 from folder.testing.assertions import assert_equivalent, assert_op_agrees
 from folder.testing.examples import Example
+from folder.testing.rules import assert_rule_holds
 from folder.testing.strategies import graphs, tensors
 
-__all__ = ["Example", "assert_equivalent", "assert_op_agrees", "graphs", "tensors"]
+__all__ = [
+    "Example",
+    "assert_equivalent",
+    "assert_op_agrees",
+    "assert_rule_holds",
+    "graphs",
+    "tensors",
+]

@@ -49,10 +49,13 @@ def assert_equivalent(original: Example | Model, changed: Model, **options: Any)
             return
         raise
     if not comparison.ok:
-        lines = list(map(str, comparison.mismatches))
-        if (proto := _printable(model)) is not None:
-            lines += ["", as_python(proto, [comparison.mismatches[0].feeds])]
-        raise AssertionError("\n".join(lines))
+        found = comparison.mismatches
+        raise AssertionError(failure_message(list(map(str, found)), model, found[0].feeds))
+
+
+def failure_message(lines: Sequence[str], model: Model, feeds: Mapping[str, Any]) -> str:
+    proto = _printable(model)
+    return "\n".join([*lines, "", as_python(proto, [feeds])] if proto is not None else lines)
 
 
 def _printable(model: Model) -> ModelProto | None:
@@ -70,9 +73,9 @@ def assert_op_agrees(
     attrs: Mapping[str, Any] | None = None,
     opset: int | None = None,
 ) -> None:
-    """Hold a registered op's type rule and hook against what its kernel gives for `operands`.
+    """Hold a registered op's `infer` and `fold` against what its kernel gives for `operands`.
 
-    The rule and the hook see each operand as a constant, by its shape alone, and with dynamic dims.
+    They see each operand as a constant, by its shape alone, and with dynamic dims.
     """
     op = registry.find(domain, name, 2**31 if opset is None else opset)
     if op is None or op.compute is None:
@@ -120,18 +123,18 @@ def _faults(
         types = [inferred] if isinstance(inferred, Fact) else list(inferred)
         said = op.fold(types[0], *facts, **attrs) if op.fold else None
     except Exception as error:
-        yield f"the type rule or the hook raises {error!r} where the kernel succeeds"
+        yield f"infer or fold raises {error!r} where the kernel succeeds"
         return
     if len(types) != len(results):
-        yield f"the type rule gives {len(types)} outputs, and the kernel {len(results)}"
+        yield f"infer gives {len(types)} outputs, and the kernel {len(results)}"
     for at, (fact, result) in enumerate(zip(types, results)):
         if untruth := untruth_of(fact, result, sizes):
-            yield f"the type rule is wrong about output {at}: {untruth}"
+            yield f"infer is wrong about output {at}: {untruth}"
     for at, (answer, result) in enumerate(zip(said if isinstance(said, list) else [said], results)):
         if isinstance(answer, Same | Constant):
             claimed = arrays[answer.operand] if isinstance(answer, Same) else answer.read()
             if found := difference(result, claimed, Tolerance()):
-                yield f"the hook is wrong about output {at}: its answer{found.detail}"
+                yield f"fold is wrong about output {at}: its answer{found.detail}"
 
 
 def untruth_of(fact: Fact, array: Array, sizes: Sizes) -> str | None:

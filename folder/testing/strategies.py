@@ -13,7 +13,7 @@ from folder.ir.errors import FolderError, unknown_name
 from folder.ops.registry import op_names
 from folder.testing.draft import ALL, DTypes, extremes
 from folder.testing.examples import Example
-from folder.testing.recipes import OPSETS, Move, Palette
+from folder.testing.generation import OPSETS, Move, Palette
 
 _SEEDS = st.integers(0, 2**16)
 
@@ -59,8 +59,8 @@ def graphs(
     """
     if isinstance(ops, str):
         raise FolderError(f"ops takes a list of names: write [{ops!r}]")
-    if strangers := sorted(set(ops or ()) - op_names()):
-        raise unknown_name("ops", strangers[0], "op type", op_names())
+    if unknown := sorted(set(ops or ()) - op_names()):
+        raise unknown_name("ops", unknown[0], "op type", op_names())
     palette = Palette(
         None if ops is None else frozenset(ops), _checked(dtypes), dynamic, control_flow
     )

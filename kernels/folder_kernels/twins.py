@@ -36,6 +36,8 @@ def binary(name: str, a: Array, b: Array) -> Array:
     x, y = widened(a), widened(b)
     if name == "divide" and x.dtype.kind in "iu":
         return _rounded(name, (x - np.fmod(x, y)) // y, a.dtype)  # Integers truncate.
+    if name == "floor_divide" and x.dtype.kind == "f":
+        return _rounded(name, np.floor(x / y), a.dtype)  # As runtimes do; NumPy's is exact.
     return _rounded(name, BINARY[name](x, y), a.dtype)
 
 

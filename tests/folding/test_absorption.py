@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from text_models import folded, model, noise, ops, stay
+from text_models import folded, model, noise, ops, why_left
 
 NORM = {"g": noise(6), "beta": noise(6) + 1, "mean": noise(6) / 2, "var": np.abs(noise(6)) + 1}
 IMAGES = "(float[N,4,5,5] x) => (float[N,6,?,?] y)"
@@ -51,7 +51,7 @@ def test_a_shared_weight_and_a_shared_result_are_left():
     weights = {"w": noise(4, 4), "k": noise(4)}
     start = "(float[N,4] x) => (float[N,4] y) { h = MatMul(x, w)  m = Mul(h, k)"
     _, report = folded(model(f"{start}  y = MatMul(m, w) }}", **weights), (2, 4))
-    assert "shared" in stay(report, "Mul").detail
+    assert "shared" in why_left(report, "Mul").detail
     assert "Mul" in ops(folded(model(f"{start}  y = Add(m, h) }}", **weights), (2, 4))[0])
 
 
@@ -59,13 +59,13 @@ def test_a_shared_weight_and_a_shared_result_are_left():
 def test_a_half_weight_that_would_leave_its_range_is_left(weight, factor):
     text = "(float16[N,2] x) => (float16[N,2] y) { h = MatMul(x, w)  y = Mul(h, k) }"
     original = model(text, w=np.full((2, 2), weight, np.float16), k=np.array(factor, np.float16))
-    assert "overflow or underflow" in stay(folded(original)[1], "Mul").detail
+    assert "overflow or underflow" in why_left(folded(original)[1], "Mul").detail
 
 
 def test_absorption_can_be_turned_off():
     text = "(float[N,4] x) => (float[N,4] y) { h = MatMul(x, w)  y = Mul(h, k) }"
     _, report = folded(model(text, w=noise(4, 4), k=noise(4)), (1, 4), absorb=False)
-    assert stay(report, "Mul").flag == "--absorb"
+    assert why_left(report, "Mul").flag == "--absorb"
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 import folder
 from folder.folding import driver
 from folder.folding.options import Options
-from folder.folding.run import Controls
-from text_models import folded, model, noise, ops, stay
+from folder.folding.shared import Controls
+from text_models import folded, model, noise, ops, why_left
 
 BIG = """<int64[2] dims = {512, 512}, int64[1] zero = {0}, int64[1] two = {2}> {
     c = ConstantOfShape<value = float[1] {3}>(dims)"""
@@ -16,7 +16,7 @@ BIG = """<int64[2] dims = {512, 512}, int64[1] zero = {0}, int64[1] two = {2}> {
 def test_a_large_constant_is_known_but_not_written():
     original = model(f"(float[N,1,1] x) => (float[N,512,512] y) {BIG} y = Mul(x, c) }}")
     result, report = folded(original, (1, 1, 1))
-    assert result.ByteSize() < 16_384 and stay(report, "ConstantOfShape").reason == "budget"
+    assert result.ByteSize() < 16_384 and why_left(report, "ConstantOfShape").reason == "budget"
     assert ops(folded(original, (1, 1, 1), max_growth=None)[0]) == {"Mul": 1}
     assert ops(folded(original, max_growth=1_050_000)[0]) == {"Mul": 1}
 
@@ -52,7 +52,7 @@ def test_long_names_count_as_growth():
     original = model(f"(float {long}, float s0) => (float s50) {{ a = Identity({long}) {sums} }}")
     result, report = folded(original)
     assert result.ByteSize() <= original.ByteSize() + 16_384
-    assert stay(report, "Identity").reason == "budget"
+    assert why_left(report, "Identity").reason == "budget"
 
 
 def test_annotations_fill_only_the_room_that_is_left():
@@ -94,7 +94,7 @@ def test_a_ladder_of_deferred_constants_is_computed_once():
 def test_a_failing_kernel_leaves_its_node_with_the_reason():
     original = model("""(int64 x) => (int64 y) <int64 a = {1}, int64 b = {0}> {
         q = Div(a, b)  y = Add(x, q) }""")
-    decision = stay(folded(original)[1], "Div")
+    decision = why_left(folded(original)[1], "Div")
     assert (decision.reason, decision.detail) == ("error", "integer division by zero")
 
 

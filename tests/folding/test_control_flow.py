@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import folder
-from text_models import folded, model, noise, ops, stay
+from text_models import folded, model, noise, ops, why_left
 
 
 def flags(*shape):
@@ -74,7 +74,7 @@ def test_a_carried_shape_is_known_only_if_the_body_keeps_it(step, size_folds):
 
 def test_a_loop_that_draws_is_not_computed():
     original = model(LOOP.replace("START", "w").replace("STEP", "RandomUniformLike(w)"))
-    assert stay(folded(original)[1], "Loop").reason == "impure"
+    assert why_left(folded(original)[1], "Loop").reason == "impure"
 
 
 def test_a_constant_scan_is_computed():
@@ -99,7 +99,7 @@ def test_a_function_is_inlined_only_where_something_folds():
         with_function("h = lab.Wave(x, one)  a = Abs(x)  y = lab.Wave(h, a)"), (3,)
     )
     assert ops(result) == {"Sin": 1, "Abs": 1, "Wave": 1} and len(result.functions) == 1
-    assert "nothing in it folds" in stay(report, "Wave").detail
+    assert "nothing in it folds" in why_left(report, "Wave").detail
     assert not folded(with_function("y = lab.Wave(x, one)"), (3,))[0].functions
 
 

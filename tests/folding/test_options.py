@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import folder
-from text_models import folded, model, noise, ops, run, stay
+from text_models import folded, model, noise, ops, run, why_left
 
 DYNAMIC = """(float[N,4] x, float[N,4] z) => (float[N,4] y) <int64 first = {0}, float w = {9}> {
     s = Shape(z)  n = Gather(s, first)  f = Cast<to=1>(n)  r = Sqrt(w)
@@ -58,7 +58,7 @@ def test_outputs_may_be_inner_values():
 )
 def test_what_is_kept_is_not_folded(keep):
     result, report = folded(model(DYNAMIC), **keep)
-    assert ops(result)["Sqrt"] == 1 and stay(report, "Sqrt").reason == "policy"
+    assert ops(result)["Sqrt"] == 1 and why_left(report, "Sqrt").reason == "policy"
 
 
 def test_kept_nodes_are_neither_merged_nor_bypassed():
@@ -71,7 +71,7 @@ def test_kept_nodes_are_neither_merged_nor_bypassed():
 def test_quantisation_folds_only_on_request():
     original = model("""(float[N,2] x) => (float[N,2] y) <int8[2] w = {3, -4}, float s = {0.5}> {
         f = DequantizeLinear(w, s)  y = Mul(x, f) }""")
-    assert stay(folded(original, (1, 2))[1], "DequantizeLinear").flag == "--fold-quantized"
+    assert why_left(folded(original, (1, 2))[1], "DequantizeLinear").flag == "--fold-quantized"
     assert ops(folded(original, (1, 2), fold_quantized=True)[0]) == {"Mul": 1}
 
 
@@ -79,7 +79,7 @@ def test_initializers_that_can_be_fed_freeze_only_on_request():
     text = "(float[N] x, float w) => (float[N] y) { r = Sqrt(w)  y = Mul(x, r) }"
     original = model(text, w=np.array(4, np.float32))
     _, report = folded(original, (2,), {"x": noise(2), "w": np.array(9, np.float32)})
-    assert stay(report, "Sqrt").flag == "--freeze-initializers"
+    assert why_left(report, "Sqrt").flag == "--freeze-initializers"
     result, _ = folded(original, (2,), freeze_initializers=True)
     assert ops(result) == {"Mul": 1} and len(result.graph.input) == 1
 

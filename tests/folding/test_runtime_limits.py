@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import folder
-from text_models import folded, model, ops, stay
+from text_models import folded, model, ops, why_left
 
 ONES, ZEROS = np.ones(2, np.float32), np.zeros(2, np.float32)
 TRAINING = "y, a, b = BatchNormalization<training_mode=1>(x, scale, bias, mean, variance)"
@@ -54,7 +54,7 @@ def test_a_type_newer_than_the_ir_version_is_neither_stored_nor_declared():
     onnx.checker.check_model(old, full_check=True)
     result, report = folded(old, {"x": np.array(2, np.float32)})
     assert ops(result) == {"Cast": 1, "DequantizeLinear": 1}
-    assert "too old" in stay(report, "Cast").detail
+    assert "too old" in why_left(report, "Cast").detail
     assert ops(folder.simplify(model(text, opset=19, ir=9, w=ONES))) == {"DequantizeLinear": 1}
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import folder
-from text_models import folded, model, noise, ops, run, stay
+from text_models import folded, model, noise, ops, run, why_left
 
 TYPES = {"float16": np.float16, "float": np.float32, "double": np.float64}
 LAYERS = ["h = Gemm(x, w, b)", "m = MatMul(x, w)  h = Add(m, b)"]
@@ -125,7 +125,7 @@ def test_an_undefined_element_that_is_used_is_refused():
         with pytest.raises(folder.FolderError, match=r"undefined.*does not fit int64, at 'i'"):
             evaluate(FAR)
     report = folder.fold(graph, input_values=FAR).report
-    assert "does not fit" in stay(report, "Cast").detail
+    assert "does not fit" in why_left(report, "Cast").detail
 
 
 @pytest.mark.parametrize("node", ["Add(x)", 'Add(x, "")', "Reshape(x)", "Conv(x)", "Where(x, x)"])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 import folder
 from folder.folding import driver
 from folder.folding.options import Options
-from folder.folding.run import Controls
+from folder.folding.shared import Controls
 from tf_map_programs import as_set, programs
 from tf_reference import assert_same, run_in_tensorflow, tensorflow
 

@@ -8,7 +8,7 @@ import pytest
 import folder
 from folder.folding import driver
 from folder.folding.options import Options
-from folder.folding.run import Controls
+from folder.folding.shared import Controls
 from tf_reference import assert_folds_alike, assert_same, run_in_tensorflow, tensorflow
 
 pytestmark = pytest.mark.tensorflow

@@ -2,7 +2,7 @@
 
 import folder
 from single_nodes import Call, assert_computes, each, i64, noise
-from text_models import stay
+from text_models import why_left
 
 
 @each(
@@ -18,4 +18,4 @@ def test_a_grid_is_the_runtimes(call):
 def test_a_lone_element_has_no_corner():
     call = Call("AffineGrid", 20, noise(1, 2, 3), i64([1, 1, 1, 5]), align_corners=1)
     report = folder.fold(folder.from_onnx(call.model())).report
-    assert "runtimes differ" in stay(report, "AffineGrid").detail
+    assert "runtimes differ" in why_left(report, "AffineGrid").detail

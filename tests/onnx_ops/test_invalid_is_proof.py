@@ -17,7 +17,7 @@ import folder
 from folder.checking.runtimes import OnnxRuntime, Refused
 from folder.checking.subjects import Subject
 from folder.evaluation.eager import attributes
-from folder.evaluation.rules import apply_rule
+from folder.evaluation.transfer import infer_outputs
 from folder.ir.facts import of_array
 from folder.ops import registry
 from folder.ops.op import Invalid
@@ -74,7 +74,7 @@ def ground(model, feeds):
     facts = [x and of_array(feeds[x.name]) for x in node.inputs]
     try:
         with np.errstate(all="ignore"):
-            apply_rule(op, facts, attributes(op, node), len(node.outputs))
+            infer_outputs(op, facts, attributes(op, node), len(node.outputs))
     except Exception as error:
         return str(error) if isinstance(error, Invalid) else None
     return None

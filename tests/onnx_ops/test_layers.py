@@ -61,14 +61,14 @@ def test_edge_cases_are_the_runtimes(call):
 )
 def test_a_node_stays_where_runtimes_differ(call):
     report = folder.fold(folder.from_onnx(call.model())).report
-    assert text_models.stay(report, call.node.op_type).detail.startswith("runtimes differ")
+    assert text_models.why_left(report, call.node.op_type).detail.startswith("runtimes differ")
 
 
 def test_a_nearest_element_that_depends_on_rounding_is_not_chosen():
     attrs = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": "floor"}
     call = Call("Resize", 19, noise(1, 1, 5, 2), None, f32([1, 1, 1.1, 2]), **attrs)
     report = folder.fold(folder.from_onnx(call.model())).report
-    assert "rounding" in text_models.stay(report, "Resize").detail
+    assert "rounding" in text_models.why_left(report, "Resize").detail
 
 
 @each(
@@ -80,7 +80,7 @@ def test_a_nearest_element_that_depends_on_rounding_is_not_chosen():
 )
 def test_a_small_node_cannot_ask_for_endless_work(call):
     report = folder.fold(folder.from_onnx(call.model()), max_growth=None).report
-    assert text_models.stay(report, call.node.op_type).reason == "work"
+    assert text_models.why_left(report, call.node.op_type).reason == "work"
 
 
 def test_a_convolution_does_not_unroll_its_input():

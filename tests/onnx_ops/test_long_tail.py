@@ -14,7 +14,7 @@ from folder.cli.app import app
 from folder.ops import registry
 from folder.ops.onnx import long_tail
 from single_nodes import NAN, Call, assert_computes, each, f32, i64, noise
-from text_models import folded, model, stay
+from text_models import folded, model, why_left
 
 
 def report_of(call):
@@ -60,7 +60,7 @@ def test_the_report_says_when_the_reference_was_used():
     Call("NonMaxSuppression", 11, noise(1, 9000, 4), noise(1, 1, 9000), i64([9000]), f32([1])),
 )
 def test_the_reference_takes_only_small_tasks(call):
-    assert " too " in stay(report_of(call), call.node.op_type).detail
+    assert " too " in why_left(report_of(call), call.node.op_type).detail
     with pytest.raises(folder.FolderError, match=f"{call.node.op_type} at node 'y0'.* too "):
         folder.evaluate(folder.from_onnx(call.model()), {})
 

@@ -8,7 +8,7 @@ import folder
 import properties_of_folding as properties
 from folder.folding import driver
 from folder.folding.options import Options
-from folder.folding.run import Controls
+from folder.folding.shared import Controls
 from folder.testing import Example
 from text_models import model
 

@@ -9,7 +9,7 @@ import folder
 import properties_of_folding as properties
 from folder.ops import registry
 from folder.testing import assert_equivalent, assert_op_agrees, graphs, tensors
-from folder.testing.recipes import all_nodes
+from folder.testing.generation import all_nodes
 from text_models import model
 
 SQUEEZING = "If Shape Gather Slice Equal Squeeze Unsqueeze Identity Reshape Flatten"
@@ -145,13 +145,13 @@ def test_a_sound_op_agrees(monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"infer": lambda x, times: (x.dtype, x.shape)}, "type rule is wrong"),
-        ({"infer": lambda x, times: ("int8", None)}, "type rule is wrong"),
+        ({"infer": lambda x, times: (x.dtype, x.shape)}, "infer is wrong"),
+        ({"infer": lambda x, times: ("int8", None)}, "infer is wrong"),
         ({"infer": lambda x, times: [(None, None)] * 2}, "2 outputs"),
         ({"infer": lambda x, times: (x.dtype, [len(x.value) * times])}, "raises"),
         ({"infer": lambda x, times: (x.dtype, [6 if x.shape == (3,) else 1])}, "d0_0"),
-        ({"fold": lambda x, times: x}, "hook is wrong"),
-        ({"fold": lambda x, times: np.zeros(6)}, "hook is wrong"),
+        ({"fold": lambda x, times: x}, "fold is wrong"),
+        ({"fold": lambda x, times: np.zeros(6)}, "fold is wrong"),
         ({"compute": lambda x, times: np.random.default_rng().random(6)}, "declared pure"),
     ],
 )

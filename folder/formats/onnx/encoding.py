@@ -53,6 +53,10 @@ def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
     model = ModelProto()
     if graph.header.proto is not None:
         model.CopyFrom(graph.header.proto)
+        imported = {plain_domain(each.domain) for each in model.opset_import}
+        for domain, version in graph.header.opsets.items():
+            if imported and domain not in imported:  # A rule has brought it.
+                model.opset_import.add(domain=domain, version=version)
     else:
         from onnx import helper
 

@@ -1,54 +1,28 @@
 """How new ONNX nodes are spelled in a model's opset."""
 
+import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from folder.ir import dims
-from folder.ir.constants import Constant, DType, InMemory
+from folder.ir.constants import Array, Constant, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import Type
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value
-from folder.ops import shapes
-from folder.ops.dialect import Dialect, Ingredient, Recipe
-from folder.ops.onnx import buffers, messages
+from folder.ops import roles, shapes
+from folder.ops.dialect import Dialect, Unspellable
+from folder.ops.onnx import buffers, messages, signatures
 from folder.ops.onnx.standard import is_understood, schema_of
-from folder.ops.onnx_package import TensorProto, native
+from folder.ops.onnx_package import AttributeProto, native
 from folder.ops.op import Op
-from folder_kernels.dtypes import INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, Family
+from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
 
-_IDENTITY_SINCE = {"sequence": 14, "optional": 16}
-_CONTAINERS = {"sequence": "seq(tensor({}))", "optional": "optional(tensor({}))"}
-_CLASSIC = INTEGERS | Family("bool float16 float32 float64")
+_STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
+_LIKE_THE_DATA = ("min", "max", "value")
 _EXTERNAL_ENTRY_BYTES = 128
-
-
-def integers(values: Sequence[int]) -> Constant:
-    return InMemory(np.array(values, np.int64))
-
-
-def with_integers(
-    op_type: str,
-    x: Ingredient,
-    name: str,
-    values: Sequence[int],
-    version: int,
-    attrs: Mapping[str, Any] = NO_ATTRS,
-    outputs: int = 1,
-) -> Recipe:
-    """For the ops whose attribute `name` became an operand in opset 13."""
-    if version >= 13:
-        return Recipe(op_type, [x, integers(values)], dict(attrs), outputs)
-    return Recipe(op_type, [x], {**attrs, name: tuple(values)}, outputs)
-
-
-@lru_cache(maxsize=1024)
-def _allowed_types(op_type: str, version: int) -> frozenset[str]:
-    """Those of the first operand."""
-    return frozenset(native().defs.get_schema(op_type, max(version, 1)).inputs[0].types)
 
 
 class Onnx(Dialect):
@@ -68,24 +42,42 @@ class Onnx(Dialect):
     def standard_ops(cls) -> set[str]:
         return {schema.name for schema in native().defs.get_all_schemas()}
 
-    def malformation(self, node: Node) -> str | None:
-        if node.function or not (schema := schema_of(node.domain, node.op_type, node.version)):
+    @classmethod
+    def parameters(cls, op_type: str) -> tuple[float, set[str]] | None:
+        schemas = [s for s in native().defs.get_all_schemas_with_history() if s.name == op_type]
+        if not schemas:
             return None
-        given = [*node.operands, *[None] * len(schema.inputs)]
-        for value, formal in zip(given, schema.inputs):
-            if value is None and formal.option != type(formal.option).Optional:
-                return f"it has too few operands: {node.op_type} needs {formal.name!r}"
-        if len(node.operands) > schema.max_input:
-            return (
-                f"it has {len(node.operands)} operands, and {node.op_type} takes {schema.max_input}"
-            )
-        for name, attribute in schema.attributes.items():
-            if attribute.required and name not in node.attrs and name not in node.bodies:
-                return f"it lacks the attribute {name!r}, which {node.op_type} needs"
-        return None
+        keywords = set(signatures.OPERAND_KEYWORDS.get(op_type, (0, {}))[1])
+        return max(s.max_input for s in schemas), keywords.union(*(s.attributes for s in schemas))
+
+    def malformation(self, node: Node) -> str | None:
+        return signatures.malformation(node)
+
+    def operand_keywords(self, domain: str, op_type: str, version: int) -> Mapping[str, int]:
+        since, positions = signatures.OPERAND_KEYWORDS.get(op_type, (math.inf, NO_ATTRS))
+        return positions if version >= since and not domain else NO_ATTRS
+
+    def default(self, node: Node, op: Op | None, name: str) -> Any:
+        if op and name == "perm" and (role := op.role(roles.Permutation)):
+            return role.order(*(x and x.fact for x in node.operands))
+        if op and (name in op.defaults or op.attributes is not None):
+            return op.defaults.get(name)
+        if op and name in (usual := signatures.USUAL_DEFAULTS.get(node.op_type, NO_ATTRS)):
+            return usual[name]
+        schema = schema_of(node.domain, node.op_type, node.version)
+        declared: Any = schema.attributes.get(name) if schema else None
+        # `default_value` exists only once all of `onnx` is imported.
+        found = declared and AttributeProto.FromString(declared._default_value)
+        return messages.decode_attribute(found) if found and found.name else None
+
+    def is_required(self, node: Node, op: Op | None, name: str) -> bool:
+        if op and op.attributes is not None:
+            return super().is_required(node, op, name)
+        schema = schema_of(node.domain, node.op_type, node.version)
+        return bool(schema and name in schema.attributes and schema.attributes[name].required)
 
     def adopts(self, node: Node) -> bool:
-        version = self.header.opsets.get(node.domain)
+        version = self.opsets.get(node.domain)
         if version is None or version == node.version:
             return version is not None
         ours, its = (schema_of(node.domain, node.op_type, v) for v in (version, node.version))
@@ -115,48 +107,37 @@ class Onnx(Dialect):
             size + entry + _EXTERNAL_ENTRY_BYTES * (size >= 256 and self.header.has_external_data)
         )
 
-    def node_bytes(self, recipe: Recipe) -> int:
-        attributes = (messages.encode_attribute(*item) for item in recipe.attrs.items())
-        return 6 + len(recipe.op_type) + sum(3 + each.ByteSize() for each in attributes)
+    def op_bytes(self, op_type: str, attrs: Mapping[str, Any]) -> int:
+        attributes = (messages.encode_attribute(*item) for item in attrs.items())
+        return 6 + len(op_type) + sum(3 + each.ByteSize() for each in attributes)
 
-    def _allows(self, op_type: str, x: Value) -> bool:
-        """Each op gained the newer element types in an opset of its own, or has not yet."""
-        if (code := messages.code_of(x.fact.dtype)) is None:
-            return True
-        if x.fact.dtype in _CLASSIC and x.fact.kind == "tensor" and self.version >= 4:
-            return True  # Loading the schemas would double the time of a small fold.
-        name = TensorProto.DataType.Name(code).lower()
-        spelled = _CONTAINERS.get(x.fact.kind, "tensor({})").format(name)
-        return spelled in _allowed_types(op_type, self.version)
+    def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
+        if keyword not in _LIKE_THE_DATA:
+            return np.array(value, np.int64)
+        if not operands or operands[0] is None or operands[0].fact.dtype is None:
+            raise Unspellable(f"the type of {keyword!r} is unknown")
+        return np.array(value, operands[0].fact.dtype)
 
-    def _can_view(self, op_type: str, x: Value) -> bool:
-        """Runtimes have only some of these ops for the narrow types, whatever the opset allows."""
-        return x.fact.dtype not in _NARROW and self._allows(op_type, x)
+    def _complete(self, node: Node, like: Node | None) -> None:
+        if node.domain not in _STANDARD_DOMAINS:
+            self.op_bytes(node.op_type, node.attrs)  # It refuses what a file cannot hold.
+        elif like is None or not _dtypes(node) <= _dtypes(like) | {shapes.INT64}:
+            signatures.check(node)
 
-    def identity(self, x: Value) -> Recipe | None:
-        exists = self.version >= _IDENTITY_SINCE.get(x.fact.kind, 1)
-        return Recipe("Identity", [x]) if exists and self._allows("Identity", x) else None
-
-    def add(self, x: Value, shift: Constant) -> Recipe | None:
-        return Recipe("Add", [x, shift]) if self.version >= 7 else None
-
-    def transpose(self, x: Value, order: Sequence[int]) -> Recipe | None:
-        return Recipe("Transpose", [x], {"perm": tuple(order)})
-
-    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Recipe | None:
-        if not self._can_view("Squeeze", x):
-            return None
+    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Node | None:
+        if x.fact.dtype in _NARROW:
+            return None  # Runtimes have only some views for these, whatever the opset allows.
         old = x.fact.shape
         target = shapes.constant_target(old, shape, zero_copies=True, filled=filled)
         if target is not None and self.version >= 5:
-            return Recipe("Reshape", [x, integers(target)])
+            return self.node("Reshape", [x], {"shape": target})
         if old is not None and (axes := shapes.inserted_ones(old, shape)):
-            return with_integers("Unsqueeze", x, "axes", axes, self.version)
+            return self.node("Unsqueeze", [x], {"axes": axes})
         if old is not None and (axes := shapes.inserted_ones(shape, old)):
-            return with_integers("Squeeze", x, "axes", axes, self.version)
+            return self.node("Squeeze", [x], {"axes": axes})
         target = shapes.constant_target(old, shape, zero_copies=False, filled=filled)
         if target is not None and self.version >= 14:
-            return Recipe("Reshape", [x, integers(target)], {"allowzero": 1})
+            return self.node("Reshape", [x], {"shape": target, "allowzero": 1})
         return None
 
     def refuses_rest_beside_zero(self, reshape: Node) -> bool:
@@ -165,7 +146,7 @@ class Onnx(Dialect):
     def broadcasts(self) -> bool:
         return self.version >= 8
 
-    def reshape_like(self, node: Node, x: Value) -> Recipe | None:
+    def reshape_like(self, node: Node, x: Value) -> Node | None:
         if len(node.inputs) != 2 or (target := node.inputs[1]) is None:
             return None
         elements = shapes.vector(target.fact)
@@ -173,29 +154,27 @@ class Onnx(Dialect):
             return None
         sure = [e is not None and (e == -1 or dims.is_positive(e)) for e in elements]
         if all(sure):
-            return Recipe("Reshape", [x, target], node.attrs)
+            return self.node("Reshape", [x, target], node.attrs, like=node)
         if node.attrs.get("allowzero"):  # Runtimes work a -1 beside a 0 out from the old dims.
             natural = all(e is not None and dims.at_most(0, e) for e in elements)
-            return Recipe("Reshape", [x, target], node.attrs) if natural else None
+            return self.node("Reshape", [x, target], node.attrs, like=node) if natural else None
         # A 0 would now copy a dim of `x`, which must make no difference.
         old, new = (node.inputs[0] or x).fact.shape or (), x.fact.shape or ()
         same = [a == b for a, b in zip(old, new)] + [False] * len(sure)
         if all(is_sure or is_same for is_sure, is_same in zip(sure, same)):
-            return Recipe("Reshape", [x, target], node.attrs)
+            return self.node("Reshape", [x, target], node.attrs, like=node)
         if elements == node.outputs[0].fact.shape and self.version >= 14:
-            return Recipe("Reshape", [x, target], {"allowzero": 1})
+            return self.node("Reshape", [x, target], {"allowzero": 1}, like=node)
         return None
 
-    def dims_of(self, x: Value, axes: range, like: Value) -> Recipe | None:
-        if not like.fact.has_dtype(shapes.INT64) or not self._can_view("Shape", x):
+    def dims_of(self, x: Value, axes: range, dtype: DType) -> Node | None:
+        if dtype != shapes.INT64 or x.fact.dtype in _NARROW:
             return None
         if len(axes) == x.fact.rank:
-            return Recipe("Shape", [x])
+            return self.node("Shape", [x])
         attrs = {"start": axes.start, "end": axes.stop}
-        return Recipe("Shape", [x], attrs) if self.version >= 15 else None
+        return self.node("Shape", [x], attrs) if self.version >= 15 else None
 
-    def pick(self, vector: Value, positions: Constant) -> Recipe | None:
-        return Recipe("Gather", [vector, positions])
 
-    def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
-        return Recipe("Concat", vectors, {"axis": 0}) if self._allows("Concat", like) else None
+def _dtypes(node: Node) -> set[DType | None]:
+    return {x.fact.dtype for x in node.inputs if x}

@@ -26,7 +26,7 @@ def agreed(*sizes: Dim | None) -> Dim | None:
 
 
 def decided(shape: Partial | None) -> Any:
-    """The shape that a type rule gave for constant operands."""
+    """The shape that `infer` gave for constant operands."""
     if shape is None or None in shape:
         raise Unsupported("runtimes differ on the size of its result")
     return shape

@@ -62,7 +62,7 @@ def _types(
 def inferred(
     schema: OpSchema, trusts_ranks: bool, *operands: Fact | None, output_count: int, **attrs: Any
 ) -> list[Fact]:
-    """The type rule of any standard op. Symbolic dims pass through under temporary names."""
+    """The `infer` of any standard op. Symbolic dims pass through under temporary names."""
     proto = node_proto(schema, operands, attrs, output_count)
     given = {name: x for name, x in zip(proto.input, operands) if x}
     if any(messages.code_of(x.dtype) is None for x in given.values()):

@@ -14,14 +14,16 @@ REVIEWED_OPSET = 29
 
 
 @cache
-def _newest_opsets() -> dict[str, int]:
-    return {domain: newest for domain, (_, newest) in native().defs.schema_version_map().items()}
+def newest_opset(domain: str) -> int:
+    """0 for a domain that is not the standard's."""
+    newest: int = native().defs.schema_version_map().get(domain, (0, 0))[1]
+    return newest
 
 
 @lru_cache(maxsize=4096)
 def schema_of(domain: str, name: str, version: int) -> "OpSchema | None":
     """None also in an opset that the installed `onnx` does not know, where any op may be new."""
-    if not 0 < version <= _newest_opsets().get(domain, 0):
+    if not 0 < version <= newest_opset(domain):
         return None
     try:
         schema: OpSchema = native().defs.get_schema(name, version, domain)

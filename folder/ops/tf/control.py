@@ -36,7 +36,11 @@ def _switch_type(x: Fact, predicate: Fact) -> list[Fact]:
     return [_gated(x)] * 2
 
 
-@TF.op("Switch", _switch_type, operands="T -", outputs=2, role=Fork())
+def _taken(x: Fact, predicate: Fact, **_: Any) -> int | None:
+    return {0: 0, 1: 1}.get(shapes.scalar(predicate))
+
+
+@TF.op("Switch", _switch_type, operands="T -", outputs=2, role=Fork(_taken))
 def switch(k: Kernels, x: Any, predicate: Array) -> tuple[Any, Any]:
     require_rank("the predicate", predicate, 0)
     return (DEAD, x) if predicate else (x, DEAD)

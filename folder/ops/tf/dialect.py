@@ -1,18 +1,20 @@
 """How new TensorFlow nodes are spelled, and what they take in a file."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from folder.ir.constants import Constant, DType, InMemory
+from folder.ir.constants import Array, Constant, DType
 from folder.ir.dims import Dim
-from folder.ir.nodes import Node, Value
-from folder.ops import shapes
-from folder.ops.dialect import Dialect, Ingredient, Recipe
+from folder.ir.nodes import NO_ATTRS, Node, Value
+from folder.ops import registry, shapes
+from folder.ops.dialect import Dialect, Unspellable
+from folder.ops.op import Op
 from folder.ops.shapes import INT32, INT64
 from folder.ops.tf import buffers
-from folder.ops.tf.domain import KEEP_MARKS, TF, as_bytes, type_of
+from folder.ops.tf.domain import DEVICE, KEEP_MARKS, TF, as_bytes, type_of
 
 _CONST_BYTES = 64
 """A Const's op, its two attributes and the lengths around them."""
@@ -20,35 +22,69 @@ _ATTRIBUTE_BYTES = 9
 _PASS_THEIR_TYPE_ON = frozenset({"Identity", "Switch", "RefSwitch", "_SwitchN", "Merge", "Enter"})
 
 
-def _integers(values: Any) -> Constant:
-    array = np.array(values, INT64)
-    return InMemory(array.astype(INT32) if np.abs(array).max(initial=0) < 2**31 else array)
+_SAME_NAME = """Identity Transpose Tile Sub Mul Pow Neg Abs Sign Sqrt Exp Log Erf Tanh Sin Cos
+Floor Ceil Reciprocal Sigmoid Relu Softplus Equal Less Greater"""
+_TRANSLATIONS: dict[str, Sequence[str]] = {
+    **{name: [name] for name in _SAME_NAME.split()},
+    **{name: [f"Logical{name}"] for name in ("Not", "And", "Or")},
+    "Add": ["AddV2", "Add"],
+    "Div": ["RealDiv"],
+    "MatMul": ["BatchMatMulV2", "MatMul", "BatchMatMul"],
+    "Max": ["Maximum"],
+    "Min": ["Minimum"],
+    "Where": ["SelectV2"],
+    "Concat": ["ConcatV2"],
+    "Gather": ["GatherV2"],
+}
+"""Only ops that mean the same are listed: TensorFlow's own Max, Where and Slice are not ONNX's."""
+_OPERAND_KEYWORDS: dict[str, Mapping[str, int]] = {
+    "Transpose": {"perm": 1},
+    "Reshape": {"shape": 1},
+    "Tile": {"repeats": 1},
+    "ConcatV2": {"axis": -1},
+    "GatherV2": {"axis": 2},
+    "ExpandDims": {"axis": 1},
+    "Split": {"axis": 0},
+    "SplitV": {"split": 1, "axis": 2},
+    **{name: {"axes": 1} for name in ("Sum", "Mean", "Max", "Min", "Prod", "All", "Any")},
+}
 
 
-def _type(operand: Any) -> DType | str | None:
-    if isinstance(operand, Constant):
-        return operand.dtype
-    found = type_of(operand.fact)
-    if found is None and operand.declared and operand.declared.type:
-        found = operand.declared.type.dtype
-    if found is None and operand.node.op_type in _PASS_THEIR_TYPE_ON:
-        return operand.node.attrs.get("T")  # type: ignore[no-any-return]
+def _type(x: Value) -> DType | str | None:
+    found = type_of(x.fact)
+    if found is None and x.declared and x.declared.type:
+        found = x.declared.type.dtype
+    if found is None and x.node.op_type in _PASS_THEIR_TYPE_ON:
+        return x.node.attrs.get("T")
     return found
-
-
-def _spelled(op_type: str, *operands: Ingredient, **attrs: Any) -> Recipe | None:
-    """A node with its type attributes, or None if an operand's type is unknown."""
-    for name, operand in zip(TF.signatures[op_type].type_attributes(len(operands)), operands):
-        attrs[name] = _type(operand)
-        if attrs[name] is None:
-            return None
-    return Recipe(op_type, operands, attrs)
 
 
 class TensorFlow(Dialect):
     domain = "tf"
     has_control_edges = True
     values_name_nodes = True
+
+    @classmethod
+    def parameters(cls, op_type: str) -> tuple[float, set[str]] | None:
+        if (op := registry.find(cls.domain, op_type, 1)) is None:
+            return None
+        operands = TF.signatures[op_type].operands
+        most = math.inf if any("*" in each for each in operands) else len(operands)
+        return most, {*(op.attributes or op.defaults), *_OPERAND_KEYWORDS.get(op_type, ())}
+
+    def translations(self, op_type: str) -> Sequence[str]:
+        return _TRANSLATIONS.get(op_type, ())
+
+    def operand_keywords(self, domain: str, op_type: str, version: int) -> Mapping[str, int]:
+        return _OPERAND_KEYWORDS.get(op_type, NO_ATTRS) if domain == self.domain else NO_ATTRS
+
+    def attributes(self, node: Node) -> Mapping[str, Any]:
+        hidden = TF.hidden.get(node.op_type, ("T", "N"))
+        return {k: v for k, v in node.attrs.items() if k not in hidden and not k.startswith("_")}
+
+    def default(self, node: Node, op: Op | None, name: str) -> Any:
+        is_flag = name.startswith(("transpose_", "adj_"))
+        return False if is_flag else super().default(node, op, name)
 
     def is_marked_kept(self, node: Node) -> bool:
         attrs = node.attrs
@@ -71,48 +107,60 @@ class TensorFlow(Dialect):
     def constant_bytes(self, name: str, constant: Constant) -> int:
         return _CONST_BYTES + len(name.encode()) + 8 * len(constant.shape) + constant.nbytes
 
-    def node_bytes(self, recipe: Recipe) -> int:
-        size = 8 + len(recipe.op_type)
-        for name, value in recipe.attrs.items():
+    def op_bytes(self, op_type: str, attrs: Mapping[str, Any]) -> int:
+        size = 8 + len(op_type)
+        for name, value in attrs.items():
             size += (
                 _ATTRIBUTE_BYTES + len(name) + (len(value) if isinstance(value, str | tuple) else 0)
             )
         return size
 
-    def identity(self, x: Value) -> Recipe | None:
-        return _spelled("Identity", x)
+    def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
+        array = np.array(value, INT64)
+        return array.astype(INT32) if np.abs(array).max(initial=0) < 2**31 else array
 
-    def add(self, x: Value, shift: Constant) -> Recipe | None:
-        return _spelled("AddV2", x, shift)
+    def _complete(self, node: Node, like: Node | None) -> None:
+        signature = TF.signatures.get(node.op_type) if node.domain == self.domain else None
+        if signature is None:
+            return
+        attrs, count = dict(node.attrs), len(node.inputs)
+        for name, x in zip(signature.type_attributes(count), node.inputs):
+            if x is None or (found := _type(x)) is None:
+                if name != "-" and name not in attrs:
+                    raise Unspellable(f"the type of an operand of {node.op_type} is unknown")
+            elif name != "-":
+                attrs[name] = found
+        if any(each.startswith("N*") for each in signature.operands):
+            attrs["N"] = signature.run_length(count)
+        if isinstance(signature.outputs, str) and signature.outputs != "N":
+            attrs[signature.outputs] = len(node.outputs)
+        node.attrs = attrs
 
-    def transpose(self, x: Value, order: Sequence[int]) -> Recipe | None:
-        return _spelled("Transpose", x, _integers(order))
+    def retyped(self, node: Node, operands: Collection[Value]) -> Mapping[str, Any]:
+        return {**node.attrs, "N": len(operands)}
 
-    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Recipe | None:
+    def placed(self, attrs: Mapping[str, Any], beside: Node) -> Mapping[str, Any]:
+        return {DEVICE: beside.attrs[DEVICE], **attrs} if DEVICE in beside.attrs else attrs
+
+    def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Node | None:
         old = x.fact.shape
         if (target := shapes.constant_target(old, shape, zero_copies=False)) is not None:
-            return _spelled("Reshape", x, _integers(target))
+            return self.node("Reshape", [x], {"shape": target})
         if old is not None and len(axes := shapes.inserted_ones(old, shape) or []) == 1:
-            return _spelled("ExpandDims", x, _integers(axes[0]))
+            return self.node("ExpandDims", [x], {"axis": axes[0]})
         if old is not None and (removed := shapes.inserted_ones(shape, old)):
-            return _spelled("Squeeze", x, squeeze_dims=tuple(removed))
+            return self.node("Squeeze", [x], {"squeeze_dims": removed})
         return None
 
-    def reshape_like(self, node: Node, x: Value) -> Recipe | None:
+    def reshape_like(self, node: Node, x: Value) -> Node | None:
         # Beside a 0, a -1 is worked out from the operand's dims, which would then be others.
         target = node.inputs[1]
         elements = target and shapes.vector(target.fact)
         if not elements or elements != node.outputs[0].fact.shape:
             return None
-        return _spelled("Reshape", x, target)
+        return self.node("Reshape", [x, target])
 
-    def dims_of(self, x: Value, axes: range, like: Value) -> Recipe | None:
-        if len(axes) != x.fact.rank or like.fact.dtype not in (INT32, INT64):
+    def dims_of(self, x: Value, axes: range, dtype: DType) -> Node | None:
+        if len(axes) != x.fact.rank or dtype not in (INT32, INT64):
             return None
-        return _spelled("Shape", x, out_type=like.fact.dtype)
-
-    def pick(self, vector: Value, positions: Constant) -> Recipe | None:
-        return _spelled("GatherV2", vector, _integers(positions.read()), _integers(0))
-
-    def concat(self, vectors: Sequence[Ingredient], like: Value) -> Recipe | None:
-        return _spelled("ConcatV2", *vectors, _integers(0), N=len(vectors))
+        return self.node("Shape", [x], {"out_type": dtype})

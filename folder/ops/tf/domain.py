@@ -13,7 +13,7 @@ import numpy as np
 from folder.ir.constants import Array, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import Fact, Shape
-from folder.ops.op import Compute, Infer, Invalid, Op
+from folder.ops.op import Compute, Infer, Invalid, Op, defaults_of
 from folder.ops.registry import Domain
 from folder.ops.shapes import agreed
 from folder.ops.tf import subnormals
@@ -74,6 +74,8 @@ class TensorFlowDomain(Domain):
     def __init__(self) -> None:
         super().__init__("tf")
         self.signatures: dict[str, Signature] = {}
+        self.hidden: dict[str, frozenset[str]] = {}
+        """For each op, the attributes that do not bear on its results."""
 
     def declare(self, name: str, infer: Infer, compute: Compute | None = None, **more: Any) -> Op:
         """Also takes `operands`, `outputs` and `optional_outputs`, which make a Signature, and
@@ -94,14 +96,16 @@ class TensorFlowDomain(Domain):
             if callable(more.get(key)):
                 more[key] = _without(hidden, more[key])
         more["counts_outputs"] = True
-        hidden_or_accepted = hidden.union(more.pop("accepts", ()))
-        rule = _without(hidden, infer, signature.check)
+        accepted = more.pop("accepts", ())
+        checked = _without(hidden, infer, signature.check)
         kernel = kernel and _without(hidden, kernel, lambda xs, at: signature.check(xs[1:], at))
-        op = super().declare(name, rule, kernel, **more)
+        op = super().declare(name, checked, kernel, **more)
         if compute:
             parameters = inspect.signature(compute).parameters.values()
             known = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
-            vars(op)["attributes"] = frozenset(hidden_or_accepted | known)
+            vars(op)["attributes"] = frozenset(hidden.union(accepted, known))
+            vars(op)["defaults"] = dict.fromkeys(accepted) | defaults_of(compute)
+        self.hidden[name] = frozenset(hidden)
         return op
 
 

@@ -95,6 +95,9 @@ class TensorMap:
         """In the order of insertion."""
         return [key for key, _ in sorted(self.entries.items(), key=lambda pair: pair[1].born)]
 
+    def items(self) -> list[tuple[Key, Any]]:
+        return [(key, self.entries[key].item) for key in self.keys()]
+
     def edited(self, key: Key | KeyType, item: Any) -> TensorMap:
         """With `item` under `key`, or without `key` if `item` is None."""
         now, entries = self.clock + 1, self.entries

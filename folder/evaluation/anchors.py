@@ -1,0 +1,147 @@
+"""Control edges: what must still run before a node once its operands are gone."""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+
+from folder.evaluation.gates import Gates
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.ops import roles
+from folder.ops.op import Op
+from folder.ops.registry import lookup, role_of
+from folder.ops.roles import Fork, FrameEdge, Join
+
+_LOOKBACK = 64
+"""How many nodes are looked through for what they wait for. The rest are waited for."""
+_COPIED_CONTROLS = 4
+"""A node with more control edges is waited for itself, so that edges do not multiply."""
+
+
+class Anchors:
+    """A node is anchored if it runs only after some effect, or only in a branch or a frame.
+
+    Any other always runs and has no effect, so nothing need wait for it.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.gates = graph, Gates(graph)
+        self.anchored: set[Node] = set()
+        for node in graph.nodes():
+            self._anchor(node)
+
+    def update(self, node: Node) -> bool:
+        """Whether this changed the node's state."""
+        return self._anchor(node) | self.gates.update(node)
+
+    def _anchor(self, node: Node) -> bool:
+        graph, before = self.graph, node in self.anchored
+        sources = (source for source in graph.predecessors(node) if not graph.is_back_edge(source))
+        if not self.anchored.isdisjoint(sources) or (
+            node.is_op and not _is_transparent(self._op(node))
+        ):
+            self.anchored.add(node)
+        else:
+            self.anchored.discard(node)
+        return (node in self.anchored) != before
+
+    def role(self, node: Node) -> object:
+        op = self._op(node)
+        return op and op.role(roles.Gate)
+
+    def _op(self, node: Node) -> Op | None:
+        return lookup(node, self.graph.header) if node.is_op else None
+
+    def inherited(self, node: Node, kept: Iterable[Value | None]) -> list[Node | Value]:
+        """What a replacement for `node` that reads only `kept` must wait for.
+
+        A control edge cannot name one output of a Switch, so that output is given instead.
+        """
+        still_read = dict.fromkeys(filter(None, kept))
+        waits: list[Node | Value] = [*self.graph.controls(node)]
+        dropped = [value for value in node.inputs if value and value not in still_read]
+        for source in dict.fromkeys(value.node for value in dropped if value.node.is_constant):
+            controls = self.graph.controls(source)
+            waits += controls if len(controls) <= _COPIED_CONTROLS else [source]
+        waits += self.anchors_of(
+            self._end(value) for value in dropped if not value.node.is_constant
+        )
+        if not waits:
+            return []
+        implied = self._ancestors(still_read)
+        return [wait for wait in dict.fromkeys(waits) if wait not in implied]
+
+    def _end(self, value: Value) -> Node | Value:
+        """What to wait for in order to be alive exactly where `value` is."""
+        return value if isinstance(self.role(value.node), Fork) else value.node
+
+    def _sources(self, node: Node) -> list[Node | Value]:
+        return [*(self._end(value) for value in node.inputs if value), *self.graph.controls(node)]
+
+    def anchors_of(self, ends: Iterable[Node | Value]) -> list[Node | Value]:
+        """The nearest effects and gates that these wait for, so that pure nodes between can go."""
+        given = [end for end in ends if isinstance(end, Value) or end in self.anchored]
+        seen = dict.fromkeys(given)
+        queue, found, allowance = deque(seen), [], _LOOKBACK
+        while queue:
+            end = queue.popleft()
+            if isinstance(end, Node) and end not in self.anchored:
+                continue
+            if isinstance(end, Value) or len(end.inputs) > allowance or not self._is_passable(end):
+                found.append(end)
+                continue
+            sources = self._sources(end)
+            allowance -= len(sources)
+            queue.extend(fresh := [source for source in sources if source not in seen])
+            seen.update(dict.fromkeys(fresh))
+        return found if len(found) <= len(given) + _COPIED_CONTROLS else given
+
+    def _is_passable(self, node: Node) -> bool:
+        if not node.is_op:
+            return node.is_constant
+        first, header = node.inputs[0] if node.inputs else None, self.graph.header
+        names_a_branch = first and self._end(first) is first and role_of(node, header, roles.View)
+        return _is_transparent(self._op(node)) and not names_a_branch
+
+    def _ancestors(self, values: Iterable[Value]) -> set[Node | Value]:
+        """Some of what has run, and was alive, wherever these values are."""
+        found: set[Node | Value] = set()
+        queue = deque(map(self._end, values))
+        limit = len(queue) + _LOOKBACK
+        while queue and len(found) < limit:
+            if (end := queue.popleft()) not in found:
+                found.add(end)
+                if isinstance(end, Value):
+                    queue.append(end.node)
+                elif self._waits_for_all(end) and len(end.inputs) <= _LOOKBACK:
+                    queue.extend(self._sources(end))
+        return found
+
+    def _waits_for_all(self, node: Node) -> bool:
+        """A fed placeholder does not wait for its default."""
+        return node.is_constant or (
+            node.is_op and not isinstance(self.role(node), Join | FrameEdge)
+        )
+
+    def stray_constants(self, node: Node) -> list[tuple[Node, Node]]:
+        """Operands must share a frame. Each constant that does not, after a node that does."""
+        sources, depth = list(self.graph.predecessors(node)), self.gates.depth
+        inner = max(sources, key=depth, default=node)
+        return [(inner, x) for x in sources if x.is_constant and depth(x) < depth(inner)]
+
+    def is_idle(self, node: Node) -> bool:
+        """Whether to wait for `node` is only to wait for what it waits for."""
+        op = self._op(node)
+        does_nothing = node.is_constant or (op and op.pure is True and not node.outputs)
+        return bool(does_nothing) and (
+            len(self.graph.controls(node)) <= 1 or self.graph.fan_out(node) == 1
+        )
+
+    def allows_bypass(self, node: Node, values: Collection[Value]) -> bool:
+        """Whether its readers, reading these values, would wait for all that they do now."""
+        if self.graph.controlled(node) and any(self._end(new) is new for new in values):
+            return False
+        return not self.inherited(node, values)
+
+
+def _is_transparent(op: Op | None) -> bool:
+    return op is not None and op.pure is True and not op.role(roles.Gate)

@@ -1,0 +1,115 @@
+"""TensorFlow's branches and loop frames: the nodes that do not run exactly once.
+
+Their values may be dead, or differ by iteration, so none can be moved out of its branch or frame.
+"""
+
+from typing import NamedTuple
+
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.ops import roles
+from folder.ops.registry import dialect_of, lookup
+from folder.ops.roles import Fork, FrameEdge, Gate, Join
+
+
+class _Branch(NamedTuple):
+    predicate: Value
+    output: int
+    outputs: int
+
+
+class _Frame(NamedTuple):
+    name: object
+
+
+Conditions = frozenset[_Branch | _Frame]
+_ALWAYS: Conditions = frozenset()
+
+
+class Gates:
+    """For each value, conditions that are enough for it to be alive. Most need none."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._of_node: dict[Node, Conditions] = {}
+        self._of_value: dict[Value, Conditions] = {}
+        self._origins: dict[Value, Value] = {}
+        self._depths: dict[_Frame, int] = {}
+        self.loops: dict[Node, object] = {}
+        """The outermost frame of each node from an Enter to an Exit."""
+        if dialect_of(graph.header).has_control_edges:
+            for node in graph.nodes():
+                self.update(node)
+
+    def confines(self, source: Node | Value) -> bool:
+        """Whether the value, or the signal that the node has run, belongs to a branch or frame."""
+        return bool(
+            self._of_node.get(source) if isinstance(source, Node) else self._of_value.get(source)
+        )
+
+    def in_frame(self, value: Value) -> bool:
+        return bool(self._frames(self._of_value.get(value, _ALWAYS)))
+
+    def in_branch(self, node: Node) -> bool:
+        """Whether the node may be dead."""
+        return any(isinstance(each, _Branch) for each in self._of_node.get(node, _ALWAYS))
+
+    def depth(self, node: Node) -> int:
+        """How many frames the node's outputs are in."""
+        return len(self._frames(self._of_node.get(node, _ALWAYS)))
+
+    def ties(self, node: Node) -> list[Node]:
+        """The nodes before `node` from which it cannot be parted."""
+        if not self._of_node:
+            return []
+        read = (value.node for value in node.inputs if value and self.confines(value))
+        return [*read, *filter(self.confines, self._graph.controls(node))]
+
+    def update(self, node: Node) -> bool:
+        """Work the node's conditions out from its sources'. Returns whether they changed."""
+        op = lookup(node, self._graph.header) if node.is_op else None
+        role = op and op.role(Gate)
+        operands = [v for v in node.inputs if v and not self._graph.is_back_edge(v.node)]
+        data = [self._of_value.get(value, _ALWAYS) for value in operands]
+        controls = [self._of_node.get(source, _ALWAYS) for source in self._graph.controls(node)]
+        needs = _ALWAYS.union(*controls, *([_either(data)] if isinstance(role, Join) else data))
+        depth = role.depth if isinstance(role, FrameEdge) else 0
+        if depth > 0:
+            needs |= {frame := _Frame(node.attrs.get("frame_name"))}
+            self._depths.setdefault(frame, len(self._frames(needs)))
+        if frames := self._frames(needs):
+            self.loops[node] = min(frames, key=self._depths.__getitem__)
+        if depth < 0:
+            needs = self._outside_innermost_frame(needs)
+        before, self._of_node[node] = self._of_node.get(node, _ALWAYS), needs
+        self._of_value.update(dict.fromkeys(node.outputs, needs))
+        if isinstance(role, Fork) and operands:
+            predicate = self._origins.get(operands[-1], operands[-1])
+            for at, value in enumerate(node.outputs):
+                self._of_value[value] = needs | {_Branch(predicate, at, len(node.outputs))}
+        elif op and op.role(roles.View) and operands and node.outputs:
+            self._origins[node.outputs[0]] = self._origins.get(operands[0], operands[0])
+        return needs != before
+
+    def _frames(self, conditions: Conditions) -> list[_Frame]:
+        return [each for each in conditions if isinstance(each, _Frame)]
+
+    def _outside_innermost_frame(self, needs: Conditions) -> Conditions:
+        frame = max(self._frames(needs), key=self._depths.__getitem__, default=None)
+        return frozenset(
+            each
+            for each in needs - {frame}
+            if isinstance(each, _Frame) or frame not in self._of_value.get(each.predicate, _ALWAYS)
+        )
+
+
+def _either(alternatives: list[Conditions]) -> Conditions:
+    """Enough for one of the alternatives to hold."""
+    best = min(alternatives, key=len, default=_ALWAYS)
+    holders = {each: conditions for conditions in alternatives for each in conditions}
+    for each in holders:
+        if isinstance(each, _Branch) and each.output == 0:
+            cases = [each._replace(output=at) for at in range(each.outputs)]
+            if all(case in holders for case in cases):
+                best = min(best, _ALWAYS.union(*(holders[c] - {c} for c in cases)), key=len)
+    return best

@@ -1,0 +1,133 @@
+"""The bytes of one graph's nodes: what an edit would cost, and what each edit did.
+
+A node in a graph has its whole size. One that is in none yet has only that of its notes.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from folder.folding.budget.budget import Budget
+from folder.folding.editor import Listener
+from folder.folding.names import Names
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.rewriting.scope import Scope
+
+_EDGE_BYTES = 4
+
+
+class Sizes(Listener):
+    def __init__(self, scope: Scope, budget: Budget, names: Names) -> None:
+        self.scope, self.graph, self.budget, self._names = scope, scope.graph, budget, names
+        self._captured: dict[Node, Counter[int]] = {}
+        self._counted: tuple[Node, Counter[Value]] | None = None
+
+    def worth(self, node: Node) -> int:
+        """The bytes that go with `node`."""
+        if node.bodies:
+            return node.size + sum(n.size for body in node.bodies.values() for n in body.walk())
+        return node.size or self.scope.credits.get(node, 0)
+
+    def notes(self, node: Node) -> int:
+        """What it takes beyond its op, its names and its control edges: its metadata, say."""
+        controls = self.graph.controls(node) if self.scope.anchors and node in self.graph else ()
+        return node.size - self._own(node) - sum(_EDGE_BYTES + len(x.name) for x in controls)
+
+    def _own(self, node: Node) -> int:
+        size = self.scope.dialect.node_bytes(node)
+        for slot, count in _captured(node).items() if node.bodies else ():
+            size += count * len(node.inputs[len(node.inputs) - node.captured + slot].name)  # type: ignore[union-attr]
+        return size
+
+    def of_new(self, nodes: Iterable[Node]) -> int:
+        return sum(self.worth(node) + self._own(node) for node in nodes)
+
+    def of_constant(self, value: Value) -> int:
+        """The bytes that writing the known `value` adds."""
+        own = self.scope.dialect.constant_bytes(value.name, value.fact.content)
+        return own + self.of_final_name(value)
+
+    def of_final_name(self, value: Value) -> int:
+        longer = self._names.final_growth(value)
+        return longer and longer * (2 + (self.mentions(value) if value.node.order else 0))
+
+    def of_replacing(self, node: Node, pairs: Mapping[Value, Value], nameless: list[Value]) -> int:
+        """What it adds to spell other names in the place of these outputs'."""
+        growth = 0
+        for old, new in pairs.items():
+            longer = len(new.name) - len(old.name)
+            if old in nameless or not self.scope.is_exported(old):
+                growth += longer * self.mentions(old) if longer > 0 else 0
+            elif longer < 0:
+                growth -= longer * (1 + (self.mentions(new) if new.node.order else 0))
+        return growth
+
+    def mentions(self, value: Value) -> int:
+        """How often a file spells the name of `value` as an operand, within bodies too."""
+        if self._counted is None or self._counted[0] is not value.node:
+            counts = Counter[Value]()  # For all outputs at once, since there may be thousands.
+            for reader, position in self.graph.use_positions(value.node):
+                counts[reader.inputs[position]] += self._spelled(reader, position)  # type: ignore[index]
+            self._counted = value.node, counts
+        return self._counted[1][value]
+
+    def _spelled(self, reader: Node, position: int) -> int:
+        if (slot := position - len(reader.inputs) + reader.captured) < 0:
+            return int(reader is not self.graph.sink)
+        if reader not in self._captured:
+            self._captured[reader] = _captured(reader)
+        return self._captured[reader][slot]
+
+    def bodies_changed(self, node: Node) -> None:
+        self._captured.pop(node, None)
+        self._counted = None
+
+    def _grow(self, node: Node, size: int) -> None:
+        if node is not self.graph.sink:
+            node.size += size
+            self.budget.growth += size
+
+    def added(self, node: Node) -> None:
+        node.size += self._own(node)
+        self.budget.growth += self.worth(node) if node.bodies else node.size
+        self._counted = None
+
+    def withdrawn(self, node: Node) -> None:
+        self.budget.growth -= self.worth(node) if node.bodies else node.size
+        self._counted = None
+
+    def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
+        for reader, position, old in uses:
+            if longer := len(reader.inputs[position].name) - len(old.name):  # type: ignore[union-attr]
+                self._grow(reader, longer * self._spelled(reader, position))
+        self._counted = None
+
+    def renamed(self, value: Value, old_name: str) -> None:
+        self._grow(value.node, longer := len(value.name) - len(old_name))
+        for reader, position in self.graph.use_positions(value.node) if longer else ():
+            if reader.inputs[position] is value:
+                self._grow(reader, longer * self._spelled(reader, position))
+
+    def reordered(self, source: Node, target: Node, *, added: bool) -> None:
+        self._grow(target, (_EDGE_BYTES + len(source.name)) * (1 if added else -1))
+
+
+def _captured(node: Node) -> Counter[int]:
+    """How often the bodies of `node` spell each of its captures."""
+    counts = Counter[int]()
+    for body in node.bodies.values():
+        for capture, count in spellings(body, body.capture_nodes()).items():
+            counts[capture.attrs["slot"]] += count
+    return counts
+
+
+def spellings(body: Graph, sources: Iterable[Node]) -> Counter[Node]:
+    """How often the body spells each of these inputs or captures."""
+    counts, inner = Counter[Node](), dict[Node, Counter[int]]()
+    for source in sources:
+        for reader, position in body.use_positions(source):
+            slot = position - len(reader.inputs) + reader.captured
+            if slot >= 0 and reader not in inner:
+                inner[reader] = _captured(reader)
+            counts[source] += inner[reader][slot] if slot >= 0 else 1
+    return counts

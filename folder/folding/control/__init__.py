@@ -1,0 +1,1 @@
+"""Bodies, function calls and branches."""

@@ -1,0 +1,161 @@
+"""Folding within a node's bodies, and putting a branch in the place of its node."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from folder.evaluation.analysis import Analysis
+from folder.evaluation.eager import attributes
+from folder.evaluation.inference import BodyInputs, Inference
+from folder.evaluation.transfer import Operands
+from folder.folding.control.calls import Calls
+from folder.folding.control.inlining import FoldGraph, Inliner
+from folder.folding.control.unreachable import only_viable_branch
+from folder.folding.replacer import Replacer
+from folder.folding.shared import Shared
+from folder.folding.worklist import Worklist
+from folder.ir.facts import UNKNOWN, Fact, tensor, with_symbols
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.ops import roles
+from folder.ops.op import Inline, Op
+from folder.rewriting.reasons import IMPURE, SkipReason
+from folder.rewriting.rule import RuleError
+
+
+class _Folded(NamedTuple):
+    op: Op
+    inputs: object
+    """What the bodies were folded with."""
+    results: dict[str, Any]
+
+
+class Bodies:
+    def __init__(
+        self, shared: Shared, replacer: Replacer, worklist: Worklist, fold_graph: FoldGraph
+    ) -> None:
+        self.shared, self.scope, self.worklist = shared, replacer.scope, worklist
+        self.editor, self.sizes, self.fold_graph = replacer.editor, replacer.sizes, fold_graph
+        self.inliner = Inliner(replacer)
+        self.calls = Calls(shared, self.inliner, fold_graph)
+        self._done: dict[Node, _Folded] = {}
+
+    def forget(self) -> None:
+        self._done.clear()
+        self.calls.forget()
+
+    def fold(
+        self, node: Node, op: Op, *, may_inline: bool
+    ) -> tuple[Analysis, SkipReason | None] | None:
+        """What is known of `node`, and what in its bodies keeps it there. None if it is inlined."""
+        try:
+            operands = self.scope.facts(node)[: len(node.operands)]
+            answer = op.fold and op.fold(UNKNOWN, *operands, **attributes(op, node))
+            if isinstance(answer, Inline) and may_inline and "inline-branches" in self.shared.steps:
+                body, why = node.bodies[answer.body], "its condition is known"
+                if self.inliner.inline(node, body, why, "inline-branches"):
+                    return None
+            results = self._results(node, op)
+        except RuleError:
+            raise
+        except Exception as error:
+            return Analysis([UNKNOWN] * len(node.outputs), problem=error), None
+        operands = self.scope.facts(node)[: len(node.operands)]
+        found = self.shared.analyzer.analyse(op, node, operands, results)
+        return found, None if found.problem else self._obstacle(node)
+
+    def _obstacle(self, node: Node) -> SkipReason | None:
+        policy, reasons = self.scope.policy, self.shared.journal.reasons
+        for inner in (each for body in node.bodies.values() for each in body.nodes()):
+            if inner.is_op and inner not in policy.pure:
+                return reasons.get(inner, IMPURE)
+            if inner.is_constant and policy.is_kept(inner):
+                return policy.kept(inner)
+        return None
+
+    def _results(self, node: Node, op: Op) -> dict[str, Any]:
+        """Fold the bodies with what is known outside. Returns their outputs' facts."""
+        done = self._done.get(node)
+        if done and done.inputs == (node.inputs, self.scope.facts(node)):
+            return done.results
+        self._tidy_captures(node)
+        given = self._body_inputs(node, op)
+        changed = self._fold_each(node, op, self.scope.facts(node), given)
+        inputs = self.scope.facts(node)
+        results = {name: self._outputs(body) for name, body in node.bodies.items()}
+        self._done[node] = _Folded(op, (list(node.inputs), inputs), results)
+        if changed and _knowledge(self._body_inputs(node, op), inputs) != _knowledge(given, inputs):
+            del self._done[node]  # A simpler body shows that a carried value keeps its shape.
+            self.worklist.extend([node])
+        return results
+
+    def _body_inputs(self, node: Node, op: Op) -> BodyInputs:
+        return Inference(self.shared.analyzer).body_inputs(op, node, self.scope.facts(node))
+
+    def _fold_each(self, node: Node, op: Op, inputs: Operands, given: BodyInputs) -> bool:
+        """Returns whether any body changed."""
+        before, arity, operands = len(self.shared.journal.events), len(node.operands), node.operands
+        captures = {name: body.capture_nodes() for name, body in node.bodies.items()}
+        sharers = Counter(each.attrs["slot"] for nodes in captures.values() for each in nodes)
+        for name, body in node.bodies.items():
+            for value, fact in zip(body.inputs, given[name], strict=True):
+                value.fact = with_symbols(fact)
+            credits = {}
+            for capture in captures[name]:
+                slot = capture.attrs["slot"]
+                capture.outputs[0].fact = inputs[arity + slot] or UNKNOWN
+                outer = node.inputs[arity + slot]
+                if outer and sharers[slot] == 1 and outer not in operands:
+                    credits[capture] = self.inliner.weight_bytes(outer)
+            if op.role(roles.Choice) or self._can_succeed(body, inputs[arity:], given[name]):
+                self.fold_graph(body, credits)
+        self._tidy_captures(node)
+        return len(self.shared.journal.events) > before
+
+    def _can_succeed(self, body: Graph, captured: Operands, given: Sequence[Fact]) -> bool:
+        """Folding a body that cannot could make a runtime see that when it loads the model.
+
+        Such a branch is ruled out afterwards, but a loop's body has to stay as it is.
+        """
+        return Inference(self.shared.analyzer, strict=True).body(body, captured, given) is not None
+
+    def _outputs(self, body: Graph) -> list[Fact] | None:
+        fails = self.shared.failing and not self.shared.failing.isdisjoint(body.nodes())
+        return None if fails else [value.fact for value in body.outputs]
+
+    def _tidy_captures(self, node: Node) -> None:
+        """Capture each outer value once, and only if it is read."""
+        outer, slots = node.captures, dict[Value, int]()
+        for body in node.bodies.values():
+            inner: dict[Value, Value] = {}
+            for capture in body.capture_nodes():
+                value = outer[capture.attrs["slot"]]
+                if (first := inner.setdefault(value, capture.outputs[0])).node is capture:
+                    capture.attrs = {"slot": slots.setdefault(value, len(slots))}
+                else:
+                    body.redirect(capture, {capture.outputs[0]: first})
+                    body.remove(capture)
+        self.sizes.bodies_changed(node)
+        if list(slots) != outer:
+            self.editor.set_captures(node, list(slots))
+
+    def rule_out_branches(self) -> bool:
+        """Inline the branches that every accepted run takes. Returns whether there were any."""
+        graph, why, changed = self.scope.graph, "its other branch would make a node fail", False
+        for node, (op, _, branches) in list(self._done.items()):
+            is_open = node in graph and node.bodies and not self.scope.policy.is_kept(node)
+            if is_open and op.role(roles.Choice) and "rule-out-branches" in self.shared.steps:
+                name = only_viable_branch(graph, self.shared.analyzer, node, branches)
+                if name and self.inliner.inline(node, node.bodies[name], why, "rule-out-branches"):
+                    changed = True
+        return changed
+
+
+def _knowledge(given: BodyInputs, outer: Operands) -> list[Fact]:
+    """`given` without its fresh symbols, which differ each time and say nothing."""
+    known = {dim for fact in outer if fact for dim in fact.shape or ()}
+    return [
+        tensor(None, fact.shape and (dim if dim in known else None for dim in fact.shape))
+        for facts in given.values()
+        for fact in facts
+    ]

@@ -1,0 +1,230 @@
+"""Every change that a fold makes to a graph. Listeners hear of each, as in MLIR's rewriter."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from folder.folding.names import Names
+from folder.ir.facts import UNKNOWN
+from folder.ir.nodes import NO_ATTRS, Node, Value
+from folder.rewriting.scope import Scope
+
+
+class Listener:
+    def added(self, node: Node) -> None:
+        """A node is new, or has a new definition."""
+
+    def withdrawn(self, node: Node) -> None:
+        """A node is about to go, or to get a new definition."""
+
+    def removed(self, node: Node, why: str, cause: str | None) -> None:
+        """A node is about to go, and nothing takes its place."""
+
+    def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
+        """Each reader has another value at this position, in the place of this one."""
+
+    def renamed(self, value: Value, old_name: str) -> None:
+        pass
+
+    def lost_readers(self, nodes: Iterable[Node]) -> None:
+        pass
+
+    def reordered(self, source: Node, target: Node, *, added: bool) -> None:
+        """A control edge has come or gone."""
+
+
+class Editor:
+    def __init__(self, scope: Scope, names: Names, listeners: Sequence[Listener]) -> None:
+        self.scope, self.graph, self.anchors = scope, scope.graph, scope.anchors
+        self.names, self._listeners = names, listeners
+
+    def add(self, node: Node, before: Node, waits: Iterable[Node] = ()) -> Node:
+        for value in node.inputs:
+            if value and value.node.order > before.order:  # A constant or an input.
+                self.graph.move(value.node, before)
+        self.graph.add(node, before)
+        self._announce(node, waits)
+        return node
+
+    def redefine(self, node: Node, new: Node) -> list[Node]:
+        """Let `node` make its outputs as `new` would. Returns its old sources, maybe dead."""
+        waits, sources = self.waits(node, new.inputs), list(self.graph.predecessors(node))
+        for listener in self._listeners:
+            listener.withdrawn(node)
+        for source in self.graph.controls(node) if self.anchors else ():
+            self.graph.remove_control(source, node)
+        self.graph.set_inputs(node, new.inputs)
+        node.take_definition(new)
+        self.scope.policy.pure.pop(node, None)
+        self._announce(node, waits)
+        for listener in self._listeners:
+            listener.lost_readers(sources)
+        return sources
+
+    def _announce(self, node: Node, waits: Iterable[Node]) -> None:
+        for listener in self._listeners:
+            listener.added(node)
+        if self.anchors:
+            for source in waits:
+                self.add_control(source, node)
+            for inner, constant in self.anchors.stray_constants(node):
+                if constant.order < inner.order:
+                    self.graph.move(constant, node)
+                self.add_control(inner, constant)
+            self.anchors.update(node)
+
+    def replace_uses(
+        self, node: Node, pairs: Mapping[Value, Value], succeeded: Container[Node] = ()
+    ) -> None:
+        """Let other values stand for outputs of `node`, which goes if nothing else reads it.
+
+        An output of the graph keeps its name: the new value takes it, or else an Identity does.
+        """
+        graph = self.graph
+        if nameless := self.nameless(node, pairs):
+            self.move_uses(node, pairs, spare=graph.sink)
+            pairs = {**pairs, **{x: self._identity(pairs[x], x.name, node) for x in nameless}}
+        exported = set(graph.read_by(node, graph.sink))
+        self.move_uses(node, pairs)
+        for old, new in pairs.items():
+            old.replacement = new
+            if old in exported and new.name != old.name:
+                self.rename(new, old.name)
+        for target in graph.controlled(node) if self.anchors else ():
+            if len(pairs) == len(node.outputs):
+                self._pass_on(node, target, pairs.values())
+        if not graph.fan_out(node):
+            self.remove_dead(self.erase(node), node, succeeded)
+            return
+        for old in (old for old, new in pairs.items() if old.name == new.name):
+            self.rename(old, self.names.values.fresh(old.name))
+
+    def move_uses(
+        self, node: Node, pairs: Mapping[Value, Value], spare: Node | None = None
+    ) -> None:
+        uses = self.graph.redirect(node, pairs, spare)
+        for listener in self._listeners:
+            listener.moved(uses)
+
+    def nameless(self, node: Node, pairs: Mapping[Value, Value]) -> list[Value]:
+        """The outputs of the graph whose replacements cannot take their names."""
+        if not self.graph.has_edge(node, self.graph.sink):
+            return []
+        exported = [
+            x for x in dict.fromkeys(self.graph.read_by(node, self.graph.sink)) if x in pairs
+        ]
+        takers = {pairs[old]: old for old in exported if self._can_take_name(pairs[old])}
+        return [old for old in exported if takers.get(pairs[old]) is not old]
+
+    def _can_take_name(self, value: Value) -> bool:
+        scope, node = self.scope, value.node
+        return not scope.dialect.values_name_nodes and (
+            not node.order
+            or (
+                (node.is_op or (node.is_constant and node.proto is None))
+                and not (scope.is_exported(value) or scope.policy.is_kept(node))
+            )
+        )
+
+    def _identity(self, x: Value, name: str, before: Node) -> Value:
+        node = self.scope.dialect.node("Identity", [x])
+        self.names.assign(node, [name])
+        return self.add(node, before).outputs[0]
+
+    def rename(self, value: Value, name: str) -> None:
+        old, value.name = value.name, name
+        for listener in self._listeners:
+            listener.renamed(value, old)
+
+    def erase(self, node: Node) -> list[Node]:
+        """Remove a node whose fate is recorded. Returns its sources, which may now be dead."""
+        sources = list(self.graph.predecessors(node))
+        for listener in self._listeners:
+            listener.withdrawn(node)
+        self.graph.remove(node)
+        node.inputs = []
+        for value in node.outputs:
+            value.fact = UNKNOWN  # The report holds on to values, but need not to their data.
+        for listener in self._listeners:
+            listener.lost_readers(sources)
+        return sources
+
+    def remove(self, node: Node, why: str, cause: Node | None) -> list[Node]:
+        for listener in self._listeners:
+            listener.removed(node, why, cause and cause.label)
+        return self.erase(node)
+
+    def remove_dead(
+        self, nodes: Iterable[Node], cause: Node | None = None, succeeded: Container[Node] = ()
+    ) -> None:
+        """Dead-code elimination, from these nodes back. The `succeeded` live on in new nodes."""
+        graph, is_removable = self.graph, self.scope.policy.is_removable
+        unread = {
+            n: cause for n in nodes if n in graph and not graph.fan_out(n) and is_removable(n)
+        }
+        for node, reader in [*unread.items(), *self.scope.dead_after(unread)] if unread else ():
+            if node in succeeded:
+                self.erase(node)
+            else:
+                self.remove(node, "unused", reader)
+
+    def set_captures(self, node: Node, captures: Sequence[Value]) -> None:
+        """The bodies have been changed to capture these, which are some of the old ones."""
+        sources = [value.node for value in node.captures]
+        self.graph.set_inputs(node, [*node.operands, *captures])
+        node.captured = len(captures)
+        for listener in self._listeners:
+            listener.lost_readers(sources)
+        self.remove_dead(sources, node)
+
+    def drop_operands(self, node: Node, rest: Sequence[Value]) -> None:
+        """A variadic node is left with these. What it waited for through the others is not kept."""
+        self.graph.set_inputs(node, rest)
+        node.attrs, node.edited = self.scope.dialect.retyped(node, rest), True
+        for listener in self._listeners:
+            listener.moved([(node, at, value) for at, value in enumerate(rest)])
+
+    def take_bodies(self, node: Node) -> None:
+        """Their nodes are about to move out, and `node` to go."""
+        for listener in self._listeners:
+            listener.withdrawn(node)
+        node.bodies, node.size = NO_ATTRS, 0
+
+    # Control edges.
+
+    def waits(self, node: Node, kept: Iterable[Value | None]) -> list[Node]:
+        """What a replacement for `node` that reads only `kept` must wait for."""
+        return [
+            x if isinstance(x, Node) else self._identity(x, self.names.heir(x), node).node
+            for x in (self.anchors.inherited(node, kept) if self.anchors else ())
+        ]
+
+    def add_control(self, source: Node, target: Node) -> None:
+        self.graph.add_control(source, target)
+        self._reordered(source, target, added=True)
+
+    def remove_control(self, source: Node, target: Node) -> None:
+        self.graph.remove_control(source, target)
+        self._reordered(source, target, added=False)
+
+    def _reordered(self, source: Node, target: Node, *, added: bool) -> None:
+        for listener in self._listeners:
+            listener.reordered(source, target, added=added)
+        if self.anchors and target.is_constant:
+            self.anchors.update(target)
+
+    def _pass_on(self, node: Node, target: Node, heirs: Iterable[Value]) -> None:
+        self.remove_control(node, target)
+        for heir in heirs:
+            if not heir.node.is_constant or self.graph.controls(heir.node):
+                self.add_control(heir.node, target)
+
+    def skip_idle_controls(self, node: Node) -> None:
+        """Replace control edges from nodes that do nothing by those nodes' own."""
+        graph, anchors, is_kept = self.graph, self.anchors, self.scope.policy.is_kept
+        while idle := [
+            x for x in graph.controls(node) if anchors and anchors.is_idle(x) and not is_kept(x)
+        ]:
+            for source in idle:
+                self.remove_control(source, node)
+                for earlier in graph.controls(source):
+                    self.add_control(earlier, node)
+            self.remove_dead(idle, node)

@@ -1,0 +1,80 @@
+"""The facts of the model's inputs: which dims cannot be 0, and when to start again from them."""
+
+from folder.evaluation.symbols import Symbols
+from folder.folding.control.bodies import Bodies
+from folder.folding.control.unreachable import without_refused_zeros
+from folder.folding.shared import Shared
+from folder.folding.worklist import Worklist
+from folder.ir import dims
+from folder.ir.facts import UNKNOWN
+from folder.ir.nodes import Node
+from folder.ops.registry import lookup
+from folder.rewriting.scope import Scope
+
+
+class InputFacts:
+    """In a body it only fills the worklist."""
+
+    def __init__(self, shared: Shared, scope: Scope, worklist: Worklist, bodies: Bodies) -> None:
+        self.shared, self.graph, self.worklist, self.bodies = shared, scope.graph, worklist, bodies
+        self.symbols, self._is_body = shared.analyzer.symbols, scope.is_body
+        self._rules_out = not scope.is_body and "rule-out-branches" in shared.steps
+        self._inlined = self._events = -1
+
+    def start(self) -> None:
+        for value in () if self._is_body else self.graph.inputs:
+            value.fact = self.symbols.of_input(value)
+        self._inlined, self._events = -1, len(self.shared.journal.events)
+        self.worklist.start(self.graph.nodes())
+        self.rule_out_empty_inputs()
+
+    def rule_out_empty_inputs(self) -> bool:
+        """Raise to 1 the lower bound of each input dim that the model refuses to be 0.
+
+        This matters most to Reshape, whose 0 and -1 mean something else for an empty tensor. It is
+        asked at the start, and again once inlining has shown more nodes that always run.
+        """
+        if not self._rules_out or self._inlined == self.bodies.inliner.count:
+            return False
+        self._inlined, inputs = self.bodies.inliner.count, {x: x.fact for x in self.graph.inputs}
+        facts = without_refused_zeros(self.graph, self.shared.analyzer, inputs)
+        changed = [x for x, fact in facts.items() if fact.shape != x.fact.shape]
+        for x in changed:
+            x.fact = facts[x]
+            named = ((dims.name_of(dim), dim) for dim in x.fact.shape or ())
+            self.symbols.by_name.update((name, dim) for name, dim in named if name)
+            self.worklist.extend(self.graph.successors(x.node))
+        return bool(changed)
+
+    def forget_stale_facts(self) -> bool:
+        """What is known at the end must follow from the folded model alone."""
+        if self._is_body or self._events == len(self.shared.journal.events):
+            return False
+        if not (self.symbols.outlived_proof or (self._rules_out and self._has_other_evidence())):
+            return False
+        self.symbols.forget()
+        self.bodies.forget()
+        self.shared.failing.clear()
+        self.shared.policy.pure.clear()
+        for node in self.graph.walk():
+            if not node.is_constant and not self._is_known_only_by_a_rule(node):
+                for value in node.outputs:
+                    value.fact = UNKNOWN
+        self.start()
+        return True
+
+    def _is_known_only_by_a_rule(self, node: Node) -> bool:
+        return node in self.shared.histories and lookup(node, self.graph.header) is None
+
+    def _has_other_evidence(self) -> bool:
+        """Whether the graph as it is now refuses other empty inputs than its facts say.
+
+        The proof starts from the declarations, or two bounds could each rest on the other.
+        """
+        fresh = Symbols(self.symbols.trusted)
+        declared = {x: fresh.of_input(x) for x in self.graph.inputs}
+        return any(
+            dims.is_positive(old) != dims.is_positive(new)
+            for x, fact in without_refused_zeros(self.graph, self.shared.analyzer, declared).items()
+            for old, new in zip(x.fact.shape or (), fact.shape or ())
+        )

@@ -1,0 +1,117 @@
+"""Replacing a node's outputs by values that exist, or by constants."""
+
+from collections.abc import Mapping, Sequence
+
+from folder.folding.budget.sizes import Sizes
+from folder.folding.editor import Editor
+from folder.folding.report.decisions import Outcome
+from folder.folding.report.journal import Journal
+from folder.ir.nodes import Node, Value, constant_node
+from folder.rewriting.reasons import SkipReason
+
+_NAMES_AN_OUTPUT = SkipReason("interface", "it gives an output of the graph its name")
+TOO_OLD = SkipReason("policy", "the model's version is too old to store its result")
+_RENAMING_BYTES = 4
+
+
+class Replacer:
+    """It asks the budget, records the change and edits. A method returns whether it did."""
+
+    def __init__(self, editor: Editor, sizes: Sizes, journal: Journal) -> None:
+        self.editor, self.sizes, self.journal = editor, sizes, journal
+        self.scope, self.graph, self.names = editor.scope, editor.graph, editor.names
+        self.dialect = editor.scope.dialect
+
+    def refuse(self, node: Node, reason: SkipReason | None) -> bool:
+        if reason:
+            self.journal.reasons[node] = reason
+        return False
+
+    def with_values(
+        self, node: Node, pairs: Mapping[Value, Value], outcome: Outcome, why: str, rule: str
+    ) -> bool:
+        """Let values that exist stand for outputs of `node`."""
+        editor, graph, new = self.editor, self.graph, next(iter(pairs.values()))
+        if not self.journal.may_edit:
+            return False
+        anchors = editor.anchors
+        if anchors and outcome != "merged" and not anchors.allows_bypass(node, pairs.values()):
+            return self._with_identity(node, new, outcome, why, rule)
+        nameless = editor.nameless(node, pairs)
+        if nameless and (node.is_constant or any(pairs[old].fact.constant for old in nameless)):
+            return False  # Better written as a constant.
+        identities = [self.dialect.identity(pairs[old]) for old in nameless]
+        is_identity = any(each and each.op_type == node.op_type for each in identities)
+        if is_identity and (node.inputs != [new] or graph.fan_out(node) == 1):
+            return self.refuse(node, _NAMES_AN_OUTPUT if node.inputs == [new] else None)
+        cost = self.sizes.of_replacing(node, pairs, nameless)
+        cost += _RENAMING_BYTES * len(pairs) if len(pairs) < len(node.outputs) else -node.size
+        cost += self.sizes.of_new(filter(None, identities)) + sum(len(x.name) for x in nameless)
+        if refusal := self.sizes.budget.refusal(cost):
+            return self.refuse(node, refusal)
+        if not all(identities) or (nameless and self.has_unnamed_outputs(node)):
+            return self.refuse(node, _NAMES_AN_OUTPUT)
+        self.journal.record(node, outcome, why, new, rule)
+        if is_identity:
+            editor.move_uses(node, pairs, spare=graph.sink)
+            return self.refuse(node, _NAMES_AN_OUTPUT)
+        editor.replace_uses(node, pairs)
+        return True
+
+    def has_unnamed_outputs(self, node: Node) -> bool:
+        """Where values are named after their nodes, no other node can be called `name:1`."""
+        return self.dialect.values_name_nodes and len(node.outputs) > 1
+
+    def _with_identity(self, node: Node, x: Value, outcome: Outcome, why: str, rule: str) -> bool:
+        """Control edges need a node to hold on to."""
+        identity = self.dialect.identity(x) if len(node.outputs) == 1 and node.is_op else None
+        if identity is None or (identity.op_type, [x]) == (node.op_type, node.inputs):
+            return False
+        self.journal.record(node, outcome, why, x, rule)
+        self.editor.remove_dead(self.redefine(node, identity), node)
+        return True
+
+    def redefine(self, node: Node, new: Node) -> list[Node]:
+        """`Editor.redefine`, where `node` keeps its name and its notes."""
+        self.inherit(new, node)
+        return self.editor.redefine(node, new)
+
+    def inherit(self, new: Node, old: Node) -> None:
+        new.name, new.meta = old.name, old.meta
+        if new.is_op:
+            new.attrs = self.dialect.placed(new.attrs, old)
+            new.proto, new.size = old.proto, self.sizes.notes(old)
+            new.edited = old.edited or (new.op_type, new.domain) != (old.op_type, old.domain)
+            new.edited |= self.scope.analyzer.attrs_key(new) != self.scope.analyzer.attrs_key(old)
+
+    def with_constants(self, node: Node, values: Sequence[Value]) -> bool:
+        """Make these known outputs of `node` constants. The caller has asked the budget."""
+        editor, budget = self.editor, self.sizes.budget
+        if not self.journal.may_edit:
+            return False
+        if self.has_unnamed_outputs(node) and any(map(self.scope.is_exported, values)):
+            return self.refuse(node, _NAMES_AN_OUTPUT)
+        if not all(budget.can_store(x.fact.content, in_body=self.scope.is_body) for x in values):
+            return self.refuse(node, TOO_OLD)
+        from_values = all(value is None or value.fact.known for value in node.inputs)
+        why = "computed" if from_values else "known from shapes"
+        self.journal.record(node, "folded", why, values[0], None)
+        pairs = {old: constant_node(old.name, old.fact.content).outputs[0] for old in values}
+        for old, new in pairs.items():
+            new.fact, new.node.size, new.node.meta = (
+                old.fact,
+                self.sizes.of_final_name(old),
+                node.meta,
+            )
+        if len(node.outputs) == 1:
+            values[0].declared = None
+            editor.remove_dead(self.redefine(node, pairs[values[0]].node), node)
+            return True
+        waits = editor.waits(node, ())
+        for old, new in pairs.items():
+            self.names.assign(new.node, [self.names.heir(old)])
+            if old in self.names.origins:
+                self.names.origins[new] = self.names.origins[old]
+            editor.add(new.node, node, waits)
+        editor.replace_uses(node, pairs)
+        return True

@@ -1,0 +1,1 @@
+"""What a fold did, and why it did no more."""

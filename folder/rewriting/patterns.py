@@ -1,0 +1,195 @@
+"""Patterns: Python expressions, read with `ast` and never evaluated."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from folder.ir.errors import FolderError, suggestion
+from folder.ops import roles
+
+ANY = "_"
+_OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
+    ast.Add: ("Add", operator.add),
+    ast.Sub: ("Sub", operator.sub),
+    ast.Mult: ("Mul", operator.mul),
+    ast.Div: ("Div", operator.truediv),
+    ast.Pow: ("Pow", lambda a, b: float(a) ** b),
+    ast.MatMult: ("MatMul", operator.matmul),
+    ast.USub: ("Neg", operator.neg),
+}
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    optional: bool = False
+    """It also matches an omitted operand."""
+
+
+@dataclass(frozen=True)
+class Literal:
+    """A number or None among the operands, and any plain value as an attribute."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Named:
+    """`(name := pattern)`"""
+
+    name: str
+    pattern: Pattern
+
+
+@dataclass(frozen=True)
+class Either:
+    """`a | b`"""
+
+    options: tuple[Pattern, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    op_type: str
+    operands: tuple[Pattern, ...]
+    domain: str | None = None
+    """None for the dialect's own."""
+    translated: bool = False
+    """`op_type` is ONNX's name, which other dialects translate."""
+    role: type[roles.Role] | None = None
+    """If set, any op with this role matches, whatever its further operands and attributes."""
+    star: tuple[int, str] | None = None
+    """The position and the name of `*xs`."""
+    keywords: dict[str, Name | Literal] = field(default_factory=dict)
+    other_keywords: str | None = None
+    """The name of `**attrs`."""
+
+
+Pattern: TypeAlias = Name | Literal | Named | Either | Call
+
+
+def parse(text: str, optional: Collection[str] = (), *, built_in: bool = False) -> Pattern:
+    """A built-in pattern names ONNX's ops in every dialect, and may match on `role.View(x)`."""
+    try:
+        tree = ast.parse(f"({text}\n)", mode="eval").body
+        pattern = _Parser(optional, built_in).pattern(tree)
+    except (SyntaxError, ValueError, ArithmeticError, TypeError) as error:
+        raise FolderError(getattr(error, "msg", str(error))) from None
+    if not all(isinstance(each, Call) for each in alternatives(pattern)):
+        raise FolderError("it must be an op, as in 'Relu(x)' or 'x + y'")
+    return pattern
+
+
+@dataclass
+class _Parser:
+    optional: Collection[str]
+    built_in: bool
+
+    def pattern(self, tree: ast.expr) -> Pattern:
+        match tree:
+            case ast.Name(id=name):
+                return Name(name, name in self.optional or name == ANY)
+            case ast.Constant(value=None | int() | float() as value):
+                return Literal(value)
+            case ast.NamedExpr(target=target, value=inner):
+                return Named(target.id, self.pattern(inner))
+            case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+                return Either((self.pattern(left), self.pattern(right)))
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                return self._operator(op, left, right)
+            case ast.UnaryOp(op=ast.USub() as sign, operand=operand):
+                return self._operator(sign, operand)
+            case ast.Call():
+                calls = tuple(self._call(tree, name) for name in _callees(tree.func))
+                return calls[0] if len(calls) == 1 else Either(calls)
+        raise ValueError(f"{ast.unparse(tree)!r} is no op, name or number")
+
+    def _operator(self, op: ast.AST, *trees: ast.expr) -> Pattern:
+        (op_type, function), operands = _OPERATORS[type(op)], tuple(map(self.pattern, trees))
+        numbers = [each.value for each in operands if isinstance(each, Literal)]
+        if len(numbers) == len(operands):
+            return Literal(function(*numbers))
+        return Call(op_type, operands, translated=True)
+
+    def _call(self, tree: ast.Call, callee: str) -> Call:
+        domain, _, op_type = callee.rpartition(".")
+        stars = [(at, x.value) for at, x in enumerate(tree.args) if isinstance(x, ast.Starred)]
+        if len(stars) > 1:
+            raise ValueError(f"{op_type} has two starred names")
+        operands = tuple(self.pattern(x) for x in tree.args if not isinstance(x, ast.Starred))
+        star = (stars[0][0], _name(stars[0][1])) if stars else None
+        if domain == "role" and self.built_in:
+            if not hasattr(roles, op_type):
+                raise ValueError(f"there is no role {op_type!r}{suggestion(op_type, dir(roles))}")
+            role, star = getattr(roles, op_type), star or (len(operands), ANY)
+            return Call(op_type, operands, role=role, star=star, other_keywords=ANY)
+        keywords = {each.arg: _attribute(each.value) for each in tree.keywords if each.arg}
+        others = next((_name(each.value) for each in tree.keywords if not each.arg), None)
+        translated = self.built_in and not domain
+        return Call(op_type, operands, domain or None, translated, None, star, keywords, others)
+
+
+def _callees(tree: ast.expr) -> list[str]:
+    match tree:
+        case ast.Name(id=name):
+            return [name]
+        case ast.Attribute(value=domain, attr=name):
+            return [f"{each}.{name}" for each in _callees(domain)]
+        case ast.BinOp(left=left, op=ast.BitOr(), right=right):
+            return _callees(left) + _callees(right)
+    raise ValueError(f"{ast.unparse(tree)!r} is not the name of an op")
+
+
+def _name(tree: ast.expr) -> str:
+    if not isinstance(tree, ast.Name):
+        raise ValueError(f"{ast.unparse(tree)!r} has a star, so it must be a name")
+    return tree.id
+
+
+def _attribute(tree: ast.expr) -> Name | Literal:
+    if isinstance(tree, ast.Name):
+        return Name(tree.id)
+    try:
+        value = ast.literal_eval(tree)
+    except ValueError:
+        raise ValueError(f"the attribute {ast.unparse(tree)!r} is no name or literal") from None
+    return Literal(tuple(value) if isinstance(value, list) else value)
+
+
+def alternatives(pattern: Pattern) -> Iterator[Pattern]:
+    """The calls, names and literals that may stand at the top of `pattern`."""
+    if isinstance(pattern, Named):
+        yield from alternatives(pattern.pattern)
+    elif isinstance(pattern, Either):
+        for option in pattern.options:
+            yield from alternatives(option)
+    else:
+        yield pattern
+
+
+def calls(pattern: Pattern) -> Iterator[Call]:
+    for each in alternatives(pattern):
+        if isinstance(each, Call):
+            yield each
+            for operand in each.operands:
+                yield from calls(operand)
+
+
+def names(pattern: Pattern, *, always: bool = False) -> set[str]:
+    """Those that some match binds, or with `always` those that every match does."""
+    match pattern:
+        case Name(name):
+            return {name} - {ANY}
+        case Named(name, inner):
+            return {name} | names(inner, always=always)
+        case Either(options):
+            combine = set[str].intersection if always else set[str].union
+            return combine(*(names(each, always=always) for each in options))
+        case Call(operands=operands, star=star, keywords=keywords, other_keywords=others):
+            parts = (names(each, always=always) for each in [*operands, *keywords.values()])
+            return {star[1] if star else ANY, others or ANY}.union(*parts) - {ANY}
+    return set()

@@ -1,0 +1,184 @@
+"""Running a rule on a match, and checking all that the rule could forget."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from folder.evaluation.limits import WorkLimit
+from folder.ir import dims
+from folder.ir.errors import FolderError
+from folder.ir.facts import Elements, Fact
+from folder.ir.nodes import Node, Value
+from folder.ops.dialect import Unspellable
+from folder.ops.operand import NotKnown, Operand
+from folder.rewriting.builder import Builder, Rejected
+from folder.rewriting.matching import Match, Matcher
+from folder.rewriting.reasons import SkipReason
+from folder.rewriting.rule import Rule, RuleError
+from folder.rewriting.scope import Scope
+
+_LOOKBACK = 64
+"""How many nodes that die with a match are looked for, beyond the rewrite's own size."""
+
+faults = logging.getLogger("folder.rules")
+"""Failures of built-in rules. They leave their node and end no fold, but fail any test."""
+faults.addHandler(logging.NullHandler())
+
+
+class Proposal(NamedTuple):
+    rule: Rule
+    results: dict[Value, Value]
+    """The values that are replaced, and what replaces them."""
+    nodes: list[Node]
+    """The new nodes, operands first."""
+    templates: Mapping[Node, Node]
+    origins: Mapping[Value, Value]
+    dead: list[Node]
+    """The producers of the replaced values, and then the nodes that die with them."""
+
+
+def propose(
+    scope: Scope, rule: Rule, root: Node, watch: Callable[[Node], None]
+) -> Proposal | SkipReason | None:
+    """What `rule` would make of `root`, or why it makes nothing, if that is worth saying."""
+    matcher, reason = Matcher(scope, rule, watch), None
+    for match in matcher.matches(root):
+        try:
+            answer = _answer(matcher, match)
+        except NotKnown:
+            continue
+        except WorkLimit as limit:
+            answer = SkipReason("work", str(limit))
+        except (Unspellable, Rejected) as error:
+            if rule.built_in and rule.default:
+                continue  # Such a rule leaves these checks to the engine.
+            flag = f"--opset {opset}" if (opset := getattr(error, "opset", None)) else None
+            answer = SkipReason("policy", f"{rule.name} would apply, but {error}", flag)
+        except Exception as error:
+            answer = fault([rule], root, f"{type(error).__name__}: {error}", error)
+        if isinstance(answer, Proposal):
+            return answer
+        reason = reason or (answer and answer._replace(rule=rule.name))
+    return reason
+
+
+def fault(rules: list[Rule], node: Node, what: str, cause: Exception | None = None) -> SkipReason:
+    """Raises if a user's rule is among those at fault."""
+    names = " and ".join(rule.name for rule in rules)
+    message = f"the rule{'s' * (len(rules) > 1)} {names} failed at node {node.label!r}: {what}"
+    if not all(rule.built_in for rule in rules):
+        raise RuleError(message) from cause
+    faults.error(message, exc_info=cause)
+    return SkipReason("error", message)
+
+
+def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
+    rule, scope, root = matcher.rule, matcher.scope, match.nodes[0]
+    b = Builder(matcher, root)
+    arguments = {key: _argument(b, x) for key, x in match.bound.items() if key in rule.parameters}
+    said = rule.function(b, **arguments)
+    if said is None or isinstance(said, SkipReason):
+        return said
+    if isinstance(said, str):
+        return SkipReason("policy", said)
+    results = _results(said, root, scope)
+    if not results:
+        return None
+    nodes = _new_nodes(results.values())
+    needed = {v.node for v in [*results.values(), *(x for n in nodes for x in n.inputs)] if v}
+    replaced = list(dict.fromkeys(value.node for value in results))
+    _check_place(scope, replaced, nodes, needed)
+    _check_types(results, nodes, match)
+    limit = _LOOKBACK + 4 * (len(nodes) + len(match.nodes))
+    dead = [node for node, _ in scope.dead_after(replaced, needed, limit, match.nodes)]
+    if not rule.shares and any(node.is_op for node in nodes):
+        for inner in match.nodes[1:]:
+            if inner not in dead and inner not in needed and not inner.outputs[0].fact.known:
+                raise Rejected(f"{inner.label!r} has another reader")
+    origins = {**_origins(nodes, match), **b.origins}
+    return Proposal(rule, results, nodes, b.templates, origins, replaced + dead)
+
+
+def _argument(b: Builder, bound: Any) -> Any:
+    if isinstance(bound, tuple) and any(isinstance(each, Value) for each in bound):
+        return tuple(map(b.operand, bound))
+    return b.operand(bound) if isinstance(bound, Value) else bound
+
+
+def _results(said: Any, root: Node, scope: Scope) -> dict[Value, Value]:
+    """A built-in rule may also return a dict, to replace the outputs of several nodes."""
+    if isinstance(said, dict):
+        pairs = [(old.ref, new) for old, new in said.items()]
+    else:
+        values = said if isinstance(said, tuple | list) else [said]
+        if len(values) > len(root.outputs):
+            raise FolderError(f"it returned {len(values)} values for {len(root.outputs)} outputs")
+        pairs = [(old, new) for old, new in zip(root.outputs, values) if old.name]
+    for _, new in pairs:
+        if not (isinstance(new, Operand) and new.ref):
+            raise FolderError(f"it returned {type(new).__name__}, and no value: see `b.constant`")
+    results = {old: new.ref for old, new in pairs if new.ref is not old}
+    for node in {old.node for old in results if len(old.node.outputs) > 1}:
+        for _, value in scope.graph.uses(node):
+            if value not in results:
+                raise Rejected(f"it does not replace {value.name!r}, which is read")
+    return results
+
+
+def _new_nodes(results: Iterable[Value]) -> list[Node]:
+    found: dict[Node, None] = {}
+    stack = [(value.node, False) for value in results][::-1]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            found[node] = None
+        elif not node.order and node not in found:
+            stack += [(node, True), *((x.node, False) for x in reversed(node.inputs) if x)]
+    return list(found)
+
+
+def _check_place(scope: Scope, replaced: list[Node], nodes: list[Node], needed: set[Node]) -> None:
+    graph, first = scope.graph, min(node.order for node in replaced)
+    for node in needed:
+        if node.order and node not in graph:
+            raise Rejected("it reads a value that is not in this graph")
+        if node.order >= first and (node.is_op or any(graph.predecessors(node))):
+            raise Rejected("it reads a value that comes after what it replaces")
+    if scope.anchors and scope.anchors.gates.depth(replaced[0]):
+        for node in nodes:
+            if node.is_op and not any(x and (x.node.order or x.node.is_op) for x in node.inputs):
+                raise Rejected(f"nothing would put its {node.op_type} into the while frame")
+
+
+def _check_types(results: Mapping[Value, Value], nodes: list[Node], match: Match) -> None:
+    for old, new in results.items():
+        was, now = old.fact, new.fact
+        if "unknown" in (was.kind, now.kind):
+            continue
+        agrees = was.kind == now.kind and was.layout == now.layout
+        agrees &= was.dtype is None or now.dtype is None or was.dtype == now.dtype
+        if was.shape is not None and now.shape is not None and was.shape != now.shape:
+            given = [x.fact for n in [*match.nodes, *nodes] for x in n.inputs if x and x.node.order]
+            agrees &= _may_be_one_shape(was, now, given)
+        if not agrees:
+            raise Rejected(f"its result is {now}, where the original's is {was}")
+
+
+def _may_be_one_shape(a: Fact, b: Fact, operands: list[Fact]) -> bool:
+    """Two dims that differ are excused only if inference has lost track of one of them."""
+    followed = [x.content for x in operands if isinstance(x.content, Elements)]
+    sizes = (dim for each in [*followed, *(x.shape or () for x in operands)] for dim in each)
+    known = {atom for dim in sizes if dim is not None for atom in dims.unknowns(dim)}
+    return a.rank == b.rank and all(
+        x == y or not known.issuperset([*dims.unknowns(x), *dims.unknowns(y)])
+        for x, y in zip(a.shape or (), b.shape or ())
+    )
+
+
+def _origins(nodes: list[Node], match: Match) -> dict[Value, Value]:
+    """A new constant is taken to come from a matched one of the same size and kind."""
+    matched = (x for node in reversed(match.nodes) for x in node.inputs if x and x.fact.constant)
+    weights = {(x.fact.content.size, x.fact.content.dtype.kind): x for x in matched}
+    made = (node.outputs[0] for node in nodes if node.is_constant and node.name == "constant")
+    found = ((x, weights.get((x.fact.content.size, x.fact.content.dtype.kind))) for x in made)
+    return {x: weight for x, weight in found if weight and x.fact.content.dtype.kind not in "iu"}

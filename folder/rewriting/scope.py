@@ -1,0 +1,102 @@
+"""What may be asked about one graph of a model while it is being folded."""
+
+import math
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from folder.evaluation.analysis import Analyzer
+from folder.evaluation.anchors import Anchors
+from folder.evaluation.transfer import Operands
+from folder.ir.facts import Fact
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.ops.dialect import Dialect
+from folder.rewriting.policy import Policy
+
+_T = TypeVar("_T")
+
+
+class Scope:
+    def __init__(
+        self,
+        graph: Graph,
+        dialect: Dialect,
+        policy: Policy,
+        analyzer: Analyzer,
+        credits: Mapping[Node, int] | None,
+    ) -> None:
+        self.graph, self.dialect, self.policy, self.analyzer = graph, dialect, policy, analyzer
+        self.is_body = credits is not None
+        self.credits = credits or {}
+        """In a body: the bytes of outer weights that go once a capture is no longer read."""
+        self.anchors = Anchors(graph) if dialect.has_control_edges else None
+        self.indexes: dict[object, Any] = {}
+
+    def fact(self, value: Value) -> Fact:
+        """A kept weight's content is not to be used."""
+        is_hidden = self.policy.keeps_anything and value.node.is_constant
+        is_hidden = is_hidden and bool(value.node.order) and self.policy.is_kept(value.node)
+        return value.fact.without_content() if is_hidden else value.fact
+
+    def facts(self, node: Node) -> Operands:
+        if self.policy.keeps_anything:
+            return [value and self.fact(value) for value in node.inputs]
+        return [value and value.fact for value in node.inputs]
+
+    def index(self, make: Callable[["Scope"], _T]) -> _T:
+        """A table over the graph, made once for each round of late rules."""
+        if make not in self.indexes:
+            self.indexes[make] = make(self)
+        found: _T = self.indexes[make]
+        return found
+
+    def has_single_use(self, value: Value) -> bool:
+        """Whether the producer of `value` has one reader, and would go with it."""
+        return self.graph.fan_out(value.node) == 1 and self.policy.is_removable(value.node)
+
+    def is_exported(self, value: Value) -> bool:
+        graph = self.graph
+        if not graph.has_edge(value.node, graph.sink):
+            return False
+        return len(value.node.outputs) == 1 or value in graph.read_by(value.node, graph.sink)
+
+    def is_terminal(self, node: Node) -> bool:
+        """A GraphDef's outputs are the nodes that nothing reads, so these must gain no reader."""
+        graph = self.graph
+        return (
+            self.dialect.values_name_nodes
+            and graph.fan_out(node) == 1
+            and graph.has_edge(node, graph.sink)
+        )
+
+    def is_anchored(self, node: Node) -> bool:
+        return self.anchors is not None and node in self.anchors.anchored
+
+    def is_shareable(self, node: Node) -> bool:
+        """Whether any later node may be made to read `node`."""
+        return self.anchors is None or not (self.is_anchored(node) or self.is_terminal(node))
+
+    def dead_after(
+        self,
+        gone: Iterable[Node],
+        needed: Container[Node] = (),
+        limit: float = math.inf,
+        harmless: Container[Node] = (),
+    ) -> Iterator[tuple[Node, Node]]:
+        """What dies if the nodes `gone` read nothing: each such node, with its last reader.
+
+        The nodes `needed` gain a reader. No more than `limit` are looked for.
+        """
+        graph, lost = self.graph, dict[Node, int]()
+        dead = set(stack := list(gone))
+        while stack:
+            for source in graph.predecessors(reader := stack.pop()):
+                lost[source] = lost.get(source, 0) + 1
+                if lost[source] < graph.fan_out(source) or source in dead or source in needed:
+                    continue
+                if self.policy.is_removable(source) or source in harmless:
+                    if (limit := limit - 1) < 0:
+                        return
+                    dead.add(source)
+                    stack.append(source)
+                    yield source, reader

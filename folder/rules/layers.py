@@ -1,0 +1,47 @@
+"""Layers that can do without a node before them."""
+
+from typing import Any
+
+from folder.ops import roles
+from folder.ops.families import is_all
+from folder.ops.onnx.movement import zero_margins
+from folder.rewriting.authoring import Builder, Operand, Result, rule
+
+_INITIAL_STATES = (5, 6)
+_LOOKBACK = 4
+
+
+@rule("Conv(padded := Pad(x, *_, **_), *rest, auto_pad='NOTSET', pads=pads, **_)", exact=False)
+def pad_within_convolution(
+    b: Builder, padded: Operand, x: Operand, rest: tuple[Operand, ...], pads: Any
+) -> Result:
+    """It pads its operand with zeros by itself."""
+    margins = b.ask(padded, zero_margins)
+    if not margins or margins[:2] != [(0, 0), (0, 0)] or padded in rest:
+        return None
+    extra = [side for sides in zip(*margins[2:]) for side in sides]
+    pads = tuple(map(sum, zip(extra, pads or [0] * len(extra), strict=True)))
+    return b.like(b.root, x, *rest, pads=pads)
+
+
+@rule("(RNN | GRU | LSTM)(*operands, **_)")
+def omit_zero_state(b: Builder, operands: tuple[Operand | None, ...]) -> Result:
+    """Its initial state is zero, which is the default."""
+    rest = tuple(
+        None if at in _INITIAL_STATES and x and _is_zero(b, x) else x
+        for at, x in enumerate(operands)
+    )
+    return None if rest == operands else b.copy(b.root, *rest)
+
+
+def _is_zero(b: Builder, x: Operand) -> bool:
+    """Whether `x` is zeros of whatever shape, a few steps from where they were made."""
+    for _ in range(_LOOKBACK):
+        if fill := b.role(x, roles.Fill):
+            return not b.ask(x, fill.value)
+        if is_all(x.fact, 0):
+            return True
+        if not any(b.role(x, kind) for kind in (roles.View, roles.Window, roles.Expand)):
+            break
+        x = b.operands(x)[0]
+    return False

@@ -1,0 +1,117 @@
+"""A graph made from a rule's pattern, with what the pattern leaves open drawn at random."""
+
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from folder.ir.builder import GraphBuilder
+from folder.ir.errors import FolderError
+from folder.ir.graph import Graph, Header
+from folder.ops import registry
+from folder.ops.dialect import Unspellable
+from folder.ops.onnx.standard import newest_opset, schema_of
+from folder.rewriting import patterns
+from folder.rewriting.patterns import ANY, Call, Either, Literal, Name, Named, Pattern
+from folder.rewriting.rule import Rule
+
+_OPSET = 21
+_CONDITIONS = ("Not", "And", "Or", "Xor", "Where")
+
+
+def instance_of(rule: Rule, random: Random) -> Graph | None:
+    """None if what was drawn does not even make a graph."""
+    try:
+        drawing = _Drawing(rule, random)
+        return drawing.builder.build([drawing.value(rule.tree)])
+    except (FolderError, Unspellable):
+        return None
+
+
+class _Drawing:
+    def __init__(self, rule: Rule, random: Random) -> None:
+        self.random, self.opset = random, min(_OPSET, newest_opset(""))
+        calls = list(patterns.calls(rule.tree))
+        is_tf = any(c.domain == "tf" or not (c.domain or self._schema(c.op_type)) for c in calls)
+        name, opsets = ("tf", {"tf": 1}) if is_tf else ("onnx", {"": self.opset})
+        self.dialect = registry.dialect_of(Header(name, opsets))
+        self.builder = GraphBuilder(dialect=name, opsets=opsets)
+        sizes = [random.choice([2, 3, 4]) for _ in range(random.choice([1, 2, 2, 3, 4]))]
+        self.shape = sizes if random.random() < 0.5 else [sizes[0]] * len(sizes)
+        self.bound: dict[str, Any] = {}
+
+    def _schema(self, op_type: str) -> Any:
+        return schema_of("", op_type, self.opset)
+
+    def value(self, pattern: Pattern, dtype: str = "float32") -> Any:
+        match pattern:
+            case Either(options):
+                return self.value(self.random.choice(options), dtype)
+            case Named(name, inner):
+                return self.bound.setdefault(name, self.value(inner, dtype))
+            case Literal(number):
+                return None if number is None else self.builder.constant(np.array(number, dtype))
+            case Name(name, optional):
+                if name == ANY or name not in self.bound:
+                    is_omitted = optional and name != ANY and self.random.random() < 0.5
+                    self.bound[name] = None if is_omitted else self._leaf(dtype)
+                return self.bound[name]
+        return self._call(pattern)
+
+    def _leaf(self, dtype: str) -> str:
+        """The first is an input, so that not everything folds."""
+        random, shape = self.random, self.shape
+        if not self.bound or random.random() < 0.4:
+            dims: list[Any] = [random.choice([size, f"n{size}"]) for size in shape[:1]]
+            return self.builder.input(f"x{random.getrandbits(16)}", dtype, [*dims, *shape[1:]])
+        shape = random.choice([[], shape[-1:], shape[-2:], shape])
+        numbers = [random.choice([-2, -0.75, 0.5, 1, 3]) for _ in range(int(np.prod(shape)))]
+        return self.builder.constant(np.array(numbers).astype(dtype).reshape(shape))
+
+    def _call(self, call: Call) -> Any:
+        dialect = self.dialect
+        domain = dialect.domain if call.domain is None else call.domain
+        op_type = next(iter(dialect.translations(call.op_type)), "") if call.translated else ""
+        op_type = op_type or call.op_type
+        conditions = (1 if op_type == "Where" else len(call.operands)) * (op_type in _CONDITIONS)
+        operands = [
+            self.value(each, "bool" if at < conditions else "float32")
+            for at, each in enumerate(call.operands)
+        ]
+        if call.star:
+            more = [self._leaf("float32") for _ in range(self.random.randint(1, 3))]
+            operands[call.star[0] : call.star[0]] = more
+        schema = None if domain else self._schema(op_type)
+        declared = schema.attributes if schema else {}
+        wanted = {key: Name(ANY) for key, each in declared.items() if each.required}
+        attrs = {
+            key: self._attribute(key, p, declared) for key, p in (wanted | call.keywords).items()
+        }
+        for key, at in dialect.operand_keywords(domain, op_type, self.opset).items():
+            if key in attrs:
+                array = np.array(attrs.pop(key))
+                operands += [None] * (at - len(operands))
+                constant = self.builder.constant(array.astype("f") if array.dtype == "d" else array)
+                operands.insert(len(operands) if at < 0 else at, constant)
+        return self.builder.op(op_type, *operands, domain=domain, **attrs)
+
+    def _attribute(self, key: str, pattern: Name | Literal, declared: Any) -> Any:
+        if isinstance(pattern, Literal):
+            return pattern.value
+        if pattern.name == ANY or pattern.name not in self.bound:
+            kind = declared[key].type.name if key in declared else ""
+            self.bound[pattern.name] = self._drawn(key, kind)
+        return self.bound[pattern.name]
+
+    def _drawn(self, key: str, kind: str) -> Any:
+        random, rank = self.random, len(self.shape)
+        if key in ("perm", "shape"):
+            return random.sample(range(rank) if key == "perm" else self.shape, rank)
+        if key == "to":
+            return np.dtype(random.choice(["float32", "float64", "float16", "int32", "bool"]))
+        if key in ("axis", "axes"):
+            axis = random.randrange(-rank, rank)
+            return axis if key == "axis" else [axis]
+        if kind == "INTS" or key in ("starts", "ends", "steps", "repeats", "pads"):
+            return [random.randint(0, 3) for _ in range(random.choice([1, rank, 2 * rank]))]
+        return random.randint(0, 1) if kind == "INT" else random.choice([-1.0, 0.0, 0.5, 2.0])

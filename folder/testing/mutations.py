@@ -1,0 +1,131 @@
+"""Near misses: a graph with a few small changes. Not all of them are valid."""
+
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from folder.ir.constants import Array, InMemory, as_dtype
+from folder.ir.facts import Type, of_constant
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Port, Value
+
+_DTYPES = ("float16", "float64", "float32", "int32", "int64", "uint8")
+
+
+def mutated(graph: Graph, random: Random, count: int) -> Graph:
+    graph = graph.copy()
+    graph.ports = [Port(port.name) for port in graph.ports]
+    for node in graph.nodes():
+        for value in node.outputs if node.is_op else ():
+            value.declared = None
+    for mutation in random.choices(_MUTATIONS, k=count):
+        mutation(graph, random)
+    return graph
+
+
+def _another_attribute(graph: Graph, random: Random) -> None:
+    places = [(node, key) for node in graph.nodes() if node.is_op for key in node.attrs]
+    if places := [(n, key) for n, key in places if isinstance(n.attrs[key], int | float | tuple)]:
+        node, key = random.choice(places)
+        _set(node, key, _varied(node.attrs[key], random))
+
+
+def _another_constant(graph: Graph, random: Random) -> None:
+    if constants := [pair for pair in _constants(graph) if pair[1].dtype.kind in "biuf"]:
+        value, array = random.choice(constants)
+        items = _varied(tuple(array.ravel().tolist()), random)
+        _store(value, np.array(items).astype(array.dtype).reshape(array.shape))
+
+
+def _another_broadcast(graph: Graph, random: Random) -> None:
+    if constants := [pair for pair in _constants(graph) if pair[1].dtype.kind == "f"]:
+        value, array = random.choice(constants)
+        wider = np.stack([array] * random.choice([1, 2]))
+        _store(value, random.choice([wider, wider[None, None], array[..., None]]))
+
+
+def _another_dtype(graph: Graph, random: Random) -> None:
+    old, new = as_dtype("float32"), as_dtype(random.choice(_DTYPES))
+    for value, array in _constants(graph):
+        if array.dtype == old:
+            with np.errstate(all="ignore"):
+                _store(value, array.astype(new))
+    for value, declared in _inputs(graph):
+        if declared.dtype == old:
+            _declare(value, declared._replace(dtype=new))
+    for node in graph.nodes():
+        for key, attribute in node.attrs.items():
+            if isinstance(attribute, np.dtype) and attribute == old:
+                _set(node, key, new)
+
+
+def _another_size(graph: Graph, random: Random) -> None:
+    """In all inputs that have the old size, or in one."""
+    inputs = [(value, declared) for value, declared in _inputs(graph) if declared.shape]
+    if inputs:
+        old = random.choice(random.choice(inputs)[1].shape or ())
+        new: Any = random.choice([0, 1, 1, 2, 3, "Q"])
+        for value, declared in random.choice([inputs, inputs, [random.choice(inputs)]]):
+            shape = tuple(new if dim == old else dim for dim in declared.shape or ())
+            _declare(value, declared._replace(shape=shape))
+
+
+def _second_reader(graph: Graph, random: Random) -> None:
+    inner = [x for node in graph.nodes() if node.is_op for x in node.outputs if x.name]
+    if inner := [x for x in inner if x not in graph.outputs]:
+        value = random.choice(inner)
+        graph.set_outputs([*graph.outputs, value], [*graph.ports, Port(value.name)])
+
+
+def _swapped_operands(graph: Graph, random: Random) -> None:
+    if nodes := [n for n in graph.nodes() if n.is_op and not n.bodies and len(n.inputs) > 1]:
+        node = random.choice(nodes)
+        inputs, at = list(node.inputs), random.randrange(len(node.inputs) - 1)
+        inputs[at : at + 2] = inputs[at + 1], inputs[at]
+        graph.set_inputs(node, inputs)
+
+
+_MUTATIONS: list[Callable[[Graph, Random], None]] = [
+    *[_another_attribute, _another_constant, _another_size] * 2,
+    *[_another_broadcast, _another_dtype, _second_reader, _swapped_operands],
+]
+
+
+def _varied(value: Any, random: Random) -> Any:
+    if isinstance(value, tuple):
+        if len(value) > 1 and random.random() < 0.4:
+            return tuple(random.sample(value, len(value)))
+        at = random.randrange(len(value) or 1)
+        return tuple(_varied(x, random) if i == at else x for i, x in enumerate(value))
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, int):
+        near = [value + 1, value - 1, -value] * (abs(value) < 2**30)
+        return random.choice([*near, 0, 1, 2, -1, -2])
+    if isinstance(value, float):
+        return random.choice([0.0, 1.0, -value, value * 2, value * 1.01, value + 0.5])
+    return value
+
+
+def _constants(graph: Graph) -> list[tuple[Value, Array]]:
+    values = (node.outputs[0] for node in graph.nodes() if node.is_constant)
+    return [(x, x.fact.constant.read()) for x in values if x.fact.constant]
+
+
+def _inputs(graph: Graph) -> list[tuple[Value, Type]]:
+    return [(x, x.declared.type) for x in graph.inputs if x.declared and x.declared.type]
+
+
+def _set(node: Node, key: str, value: Any) -> None:
+    node.attrs, node.edited = {**node.attrs, key: value}, True
+
+
+def _store(value: Value, array: Array) -> None:
+    value.fact, value.declared = of_constant(InMemory(array), value.fact.layout), None
+    value.node.proto = None
+
+
+def _declare(value: Value, declared: Type) -> None:
+    value.declared, value.node.proto = Port(value.name, declared), None

@@ -1,0 +1,34 @@
+from rule_examples import Examples
+from text_models import model, noise
+
+EXAMPLES = {
+    "absorb-into-weights": Examples(
+        model(
+            "(float[N,2,4,4] x) => (float[N,3,2,2] y) { c = Conv(x, w, b)  y = Mul(c, s) }",
+            w=noise(3, 2, 3, 3),
+            b=noise(3),
+            s=noise(3, 1, 1),
+        ),
+        model(
+            """(float[N,2,3] x) => (float[N,2,3] y) {
+            h = MatMul(x, w)  a = Add(b, h)  y = Div(a, s) }""",
+            w=noise(3, 3),
+            b=noise(3),
+            s=noise(1, 3),
+        ),
+        model(
+            """(float[N,3] x) => (float[N,3] y) {
+            h = Gemm<transB=1>(x, w, b)  y = BatchNormalization(h, b, b, b, v) }""",
+            w=noise(3, 3),
+            b=noise(3),
+            v=noise(3) ** 2 + 1,
+        ),
+        near_misses=[
+            model(
+                "(float[2,3,3] x) => (float[2,3,3] y) { h = MatMul(x, w)  y = Mul(h, s) }",
+                w=noise(3, 3),
+                s=noise(3, 1),
+            )
+        ],
+    )
+}

@@ -1,0 +1,20 @@
+from rule_examples import Examples
+from text_models import model, noise
+
+PADDED = """(float[N,1,4,4] x) => (float[N,2,?,?] y) <int64[8] pads = {0,0,1,0,0,0,2,1}> {
+    p = Pad<mode="%s">(x, pads)  y = Conv<pads=[1,0,0,1]>(p, w) }"""
+RECURRENT = """(float[S,B,3] x) => (float[S,1,B,2] y) <int64[1] one = {1}, int64[1] two = {2}> {
+    b = Shape<start=1, end=2>(x)  size = Concat<axis=0>(one, b, two)
+    h = ConstantOfShape<value = float[1] {%s}>(size)
+    y = GRU<hidden_size=2>(x, w, r, "", "", h) }"""
+
+EXAMPLES = {
+    "pad-within-convolution": Examples(
+        model(PADDED % "constant", w=noise(2, 1, 3, 3)),
+        near_misses=[model(PADDED % "edge", w=noise(2, 1, 3, 3))],
+    ),
+    "omit-zero-state": Examples(
+        model(RECURRENT % 0, w=noise(1, 6, 3), r=noise(1, 6, 2)),
+        near_misses=[model(RECURRENT % 1, w=noise(1, 6, 3), r=noise(1, 6, 2))],
+    ),
+}

@@ -1,0 +1,20 @@
+from rule_examples import Examples
+
+EXAMPLES = {
+    "split-at-once": Examples(
+        """(float[N,3] x) => (float[N] y) <int64 i = {0}, int64 j = {2}> {
+        s = SplitToSequence<axis=1, keepdims=0>(x)
+        a = SequenceAt(s, i)  b = SequenceAt(s, j)  y = Sub(a, b) }""",
+        """(float[N,5] x) => (float[N,1] y) <int64 i = {2}> {
+        s = SplitToSequence<axis=1>(x, i)  y = SequenceAt(s, i) }""",
+    ),
+    "concat-at-once": Examples(
+        """(float[N,3] x) => (float[N,6] y) {
+        n = Neg(x)  s = SequenceConstruct(x, n)  y = ConcatFromSequence<axis=1>(s) }""",
+        near_misses=[
+            """(float[N,3] x) => (float[N,2,3] y) {
+            n = Neg(x)  s = SequenceConstruct(x, n)
+            y = ConcatFromSequence<axis=1, new_axis=1>(s) }"""
+        ],
+    ),
+}

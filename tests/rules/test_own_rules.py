@@ -1,0 +1,279 @@
+"""What the engine does for a user's rule."""
+
+import numpy as np
+import onnx
+import pytest
+
+import folder
+from folder import FolderError
+from folder.testing import assert_rule_holds
+from text_models import folded, model, noise, ops, why_left
+
+folder.register_op(
+    "acme",
+    "Swish",
+    infer=lambda x: (x.dtype, x.shape),
+    compute=lambda x: x / (1 + np.exp(-x)),
+    pure=True,
+)
+
+
+@folder.rule("x * Sigmoid(x)")
+def swish(b, x):
+    return b.op("Swish", x, domain="acme")
+
+
+@folder.rule("Transpose(Transpose(x, perm=p), perm=q)")
+def merge_transposes(b, x, p, q):
+    return b.op("Transpose", x, perm=[p[i] for i in q])
+
+
+@folder.rule("x / c", exact=False)
+def divide_by_constant(b, x, c):
+    if c.value is None or x.dtype.kind != "f":
+        return None
+    return b.op("Mul", x, b.constant(1 / c.value))
+
+
+def unary(body, declarations="", **more):
+    return model(f"(float[N,4] x) => (float[N,4] y) <{declarations}> {{ {body} }}", **more)
+
+
+def fired(report):
+    return [d.rule for d in report.decisions if d.rule and d.outcome != "stayed"]
+
+
+@pytest.mark.parametrize("product", ["Mul(x, s)", "Mul(s, x)"])
+def test_a_rule_brings_its_domain(product):
+    result = folder.simplify(unary(f"s = Sigmoid(x)  y = {product}"), rules=[swish])
+    assert [(n.domain, n.op_type, n.input, n.output) for n in result.graph.node] == [
+        ("acme", "Swish", ["x"], ["y"])
+    ]
+    assert ("acme", 1) in [(each.domain, each.version) for each in result.opset_import]
+
+
+def test_one_rule_serves_both_dialects():
+    b = folder.GraphBuilder(dialect="tf")
+    x = b.input("x", "float32", [2, 3, 4])
+    t = b.op("Transpose", b.op("Transpose", x, b.constant([1, 2, 0])), b.constant([0, 2, 1]))
+    graph = b.build([b.op("RealDiv", t, b.constant(np.float32(4)))])
+    result = folder.fold(graph, rules=[merge_transposes, divide_by_constant])
+    assert fired(result.report) == ["merge-transposes", "divide-by-constant"]
+    assert folder.check(graph, result.graph).ok
+
+
+def test_a_name_used_twice_is_one_value():
+    _, report = folded(unary("n = Neg(x)  s = Sigmoid(n)  y = Mul(x, s)"), rules=[swish])
+    assert not fired(report)
+
+
+def test_an_inner_node_with_another_reader_is_left():
+    original = unary("s = Sigmoid(x)  m = Mul(x, s)  y = Add(m, s)")
+    assert "'s' has another reader" in why_left(folded(original, rules=[swish])[1], "Mul").detail
+
+
+@pytest.mark.parametrize("kept", [{"keep": ["s"]}, {"keep": ["y"]}, {"keep_ops": ["Sigmoid"]}])
+def test_kept_nodes_are_left(kept):
+    assert not fired(folded(unary("s = Sigmoid(x)  y = Mul(x, s)"), rules=[swish], **kept)[1])
+
+
+def test_impure_nodes_are_left():
+    @folder.rule("RandomNormalLike(x)")
+    def derandomize(b, x):
+        return x
+
+    assert not fired(folded(unary("y = RandomNormalLike(x)"), rules=[derandomize])[1])
+
+
+def test_absorb_false_skips_an_inexact_rule():
+    original = unary("y = Div(x, c)", "float c = {4}")
+    assert ops(folded(original, (2, 4), rules=[divide_by_constant])[0]) == {"Mul": 1}
+    assert ops(folded(original, rules=[divide_by_constant], absorb=False)[0]) == {"Div": 1}
+
+
+@pytest.mark.parametrize(
+    ("constant", "matches"),
+    [
+        ("float c = {0.1}", True),
+        ("float[4] c = {0.1,0.1,0.1,0.1}", True),
+        ("float c = {0.100001}", False),
+        ("float[4] c = {0.1,0.1,0.1,0.2}", False),
+        ("float[1,1,1] c = {0.1}", False),
+    ],
+)
+def test_a_number_matches_a_constant_of_that_value_that_widens_nothing(constant, matches):
+    @folder.rule("x * 0.1")
+    def tenth(b, x):
+        return "matched"
+
+    original = model(f"(float[N,4] x) => (y) <{constant}> {{ y = Mul(c, x) }}")
+    report = folder.fold(folder.from_onnx(original), rules=[tenth]).report
+    assert (why_left(report, "Mul").detail == "matched") == matches
+
+
+def test_a_keyword_has_its_default_and_a_star_takes_the_operands():
+    seen = []
+
+    @folder.rule("LeakyRelu(Sum(*xs), alpha=alpha)")
+    def look(b, xs, alpha):
+        seen.append((len(xs), alpha))
+
+    folded(unary("s = Sum(x, x, x)  y = LeakyRelu(s)"), rules=[look])
+    assert seen[0] == (3, pytest.approx(0.01))
+
+
+def test_a_rule_may_replace_several_outputs():
+    @folder.rule("Split(Neg(x), axis=axis, num_outputs=2)")
+    def split_first(b, x, axis):
+        return [b.op("Neg", y) for y in b.op("Split", x, axis=axis, num_outputs=2, outputs=2)]
+
+    original = model(
+        """(float[N,4] x) => (float[N,2] a, float[N,2] b) {
+        n = Neg(x)  a, b = Split<axis=1, num_outputs=2>(n) }"""
+    )
+    assert ops(folded(original, (3, 4), rules=[split_first])[0]) == {"Split": 1, "Neg": 2}
+
+
+@pytest.mark.parametrize(
+    ("replacement", "reason"),
+    [
+        (lambda b, x: b.op("Transpose", x), "where the original's is"),
+        (lambda b, x: b.op("Cast", x, to=np.int32), "where the original's is"),
+        (lambda b, x: b.op("Gelu", x), "opset 18 has no Gelu"),
+        (lambda b, x: b.op("Add", x, b.constant(noise(1, 4)[[0] * 9999].T)), "is refused"),
+    ],
+)
+def test_a_replacement_that_cannot_be_right_is_refused(replacement, reason):
+    result, report = folded(unary("y = Relu(x)"), rules=[folder.rule("Relu(x)")(replacement)])
+    assert ops(result) == {"Relu": 1} and reason in why_left(report, "Relu").detail
+
+
+def test_the_budget_holds():
+    @folder.rule("Relu(x)")
+    def heavy(b, x):
+        return b.op("Max", x, b.constant(np.zeros(x.shape, np.float32)))
+
+    original = model("(float[300,300] x) => (float[300,300] y) { y = Relu(x) }")
+    assert why_left(folded(original, rules=[heavy])[1], "Relu").reason == "budget"
+
+
+def test_an_exception_names_the_rule_and_the_node():
+    @folder.rule("Relu(x)")
+    def broken(b, x):
+        return 1 / 0
+
+    with pytest.raises(FolderError, match=r"broken failed at node 'y': ZeroDivisionError"):
+        folder.simplify(unary("y = Relu(x)"), rules=[broken])
+
+
+def test_a_built_in_rule_that_raises_leaves_its_node(monkeypatch, rule_faults):
+    from folder.rules import layout
+
+    monkeypatch.setattr(layout, "viewed", lambda *_: 1 / 0)
+    original = model("(float[N,N] x) => (float[N,N] y) { y = Transpose(x) }")
+    assert why_left(folded(original, (2, 2))[1], "Transpose").reason == "error"
+    assert "drop-idle-transpose" in rule_faults[0]
+    rule_faults.clear()
+
+
+def test_rules_that_undo_each_other_are_named():
+    @folder.rule("x + x")
+    def there(b, x):
+        return b.op("Sum", x, x)
+
+    @folder.rule("Sum(x, x)")
+    def back(b, x):
+        return b.op("Add", x, x)
+
+    with pytest.raises(FolderError, match=r"back and there .* undo each other"):
+        folder.simplify(unary("y = Add(x, x)"), rules=[there, back])
+
+
+def test_a_rule_that_grows_without_end_is_named():
+    @folder.rule("Relu(x)")
+    def again(b, x):
+        return b.op("Relu", b.op("Relu", x))
+
+    with pytest.raises(FolderError, match="again"):
+        folder.simplify(unary("y = Relu(x)"), rules=[again], max_growth=None)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("Sigmiod(x)", "did you mean 'Sigmoid'"),
+        ("Transpose(x, prem=[1, 0])", "did you mean 'perm'"),
+        ("Relu(x, x, x)", "at most 1"),
+        ("Relu(y)", "must bind the parameter 'x'"),
+        ("x + y", "no parameter 'y'"),
+        ("Relu(x", "pattern 'Relu.x'"),
+        ("x", "must be an op"),
+        ("Relu(x[0])", "no op, name or number"),
+    ],
+)
+def test_a_typo_fails_when_the_rule_is_defined(pattern, message):
+    with pytest.raises(FolderError, match=message):
+        folder.rule(pattern)(lambda b, x: x)
+
+
+def test_a_rule_holds_for_one_fold_only():
+    original = unary("s = Sigmoid(x)  y = Mul(x, s)")
+    folder.simplify(original, rules=[swish])
+    assert ops(folder.simplify(original)) == {"Sigmoid": 1, "Mul": 1}
+
+
+def test_a_rule_reaches_into_bodies():
+    original = model(
+        """(float[N,4] x, bool c) => (float[N,4] y) { y = If(c) <
+        then_branch = a () => (float[N,4] p) { s = Sigmoid(x)  p = Mul(x, s) },
+        else_branch = b () => (float[N,4] q) { q = Neg(x) }> }"""
+    )
+    result = folder.simplify(original, rules=[swish])
+    onnx.checker.check_model(result)
+    assert ops(result) == {"If": 1, "Swish": 1, "Neg": 1}
+
+
+@pytest.mark.parametrize("rule", [merge_transposes, divide_by_constant])
+def test_a_rule_is_tested_from_its_pattern_alone(rule):
+    assert_rule_holds(rule, max_examples=20)
+
+
+def test_a_tolerance_serves_a_kernel_that_rounds_otherwise():
+    assert_rule_holds(swish, max_examples=10, rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "function", "message"),
+    [
+        (
+            "Transpose(Transpose(x, perm=p), perm=q)",
+            lambda b, x, p, q: b.op("Transpose", x, perm=[q[i] for i in p]),
+            "changes the results",
+        ),
+        ("x - x", lambda b, x: b.op("Mul", x, b.constant(x.dtype.type(1))), "changes the results"),
+        ("Sqrt(x * x)", lambda b, x: x, "changes the results"),
+        ("Relu(x)", lambda b, x: None, "never fired"),
+    ],
+)
+def test_the_tester_finds_a_wrong_rule(pattern, function, message):
+    with pytest.raises(AssertionError, match=message):
+        assert_rule_holds(folder.rule(pattern)(function))
+
+
+def test_the_tester_finds_what_only_a_near_miss_shows():
+    @folder.rule("Softmax(Transpose(x, perm=[1, 0]), axis=axis)")
+    def forgets_the_axis(b, x, axis):
+        return b.op("Transpose", b.op("Softmax", x, axis=0), perm=[1, 0])
+
+    match = model("(float[3,4] x) => (y) { t = Transpose<perm=[1,0]>(x)  y = Softmax<axis=1>(t) }")
+    with pytest.raises(AssertionError, match="changes the results"):
+        assert_rule_holds(forgets_the_axis, [match], rtol=1e-2)
+
+
+def test_the_tester_feeds_an_exact_rule_nan_and_infinity():
+    @folder.rule("(x - x) + y")
+    def cancel(b, x, y):
+        return y
+
+    with pytest.raises(AssertionError, match="nan"):
+        assert_rule_holds(cancel)
