@@ -80,6 +80,8 @@ _FLAGS = {
     "absorb": _on("absorb", "Absorb constants into weights, and drop x + 0."),
     "rule": repeated("--rule", "NAME", "Turn on this rule or group: see `folder rules`."),
     "skip": repeated("--skip", "NAME", "Turn off this rule, group or step."),
+    "fuse": switch("--fuse", "Replace spelt-out layers with standard ops of the opset."),
+    "opset": option("--opset", metavar="N", type=int, help="Raise the model's opset to N first."),
     "kernels": setting("--kernels", "auto|numba|numpy", "auto", "Force one path."),
 }
 

@@ -89,7 +89,9 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
 
 def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Controls) -> Shared:
     dialect = dialect_of(graph.header)
-    rules, steps = select(catalog(), STEPS, options.rules or (), options.skip or ())
+    fusions = {rule.group for rule in catalog() if options.fuse and rule.group == "fusions"}
+    wanted = [*(options.rules or ()), *fusions]
+    rules, steps = select(catalog(), STEPS, wanted, options.skip or ())
     # With absorb=False our own inexact rules still run, only to say what they would do.
     rules = [rule for rule in rules if rule.exact or rule.built_in or options.absorb]
     weights = [node.size for node in nodes if node.is_constant]

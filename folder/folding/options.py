@@ -25,6 +25,8 @@ class OptionArguments(TypedDict, total=False):
     kernels: Mode
     rules: Collection[Rule | str] | None
     skip: Collection[Rule | str] | None
+    fuse: bool
+    opset: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +45,8 @@ class Options:
     kernels: Mode = "auto"
     rules: Collection[Rule | str] | None = None
     skip: Collection[Rule | str] | None = None
+    fuse: bool = False
+    opset: int | None = None
 
     def __post_init__(self) -> None:
         if self.kernels not in ("auto", "numba", "numpy"):
@@ -50,6 +54,8 @@ class Options:
         growth = self.max_growth
         if growth not in ("auto", None) and (not isinstance(growth, int | float) or growth < 0):
             raise FolderError(f"max_growth must be a number of bytes or None, not {growth!r}")
+        if self.opset is not None and (type(self.opset) is not int or self.opset < 1):
+            raise FolderError(f"opset must be a positive integer, not {self.opset!r}")
         for option in ("outputs", "keep", "keep_ops", "rules", "skip"):
             if isinstance(name := getattr(self, option), str | Rule):
                 raise FolderError(f"{option} takes a list of names: write [{name!r}]")
