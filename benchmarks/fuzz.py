@@ -60,21 +60,21 @@ def failure(seed, draws, checks, timeout):
 
 
 def shrunk(seed, draws, check, error, timeout):
-    """Drop moves, or simplify them, while the same kind of error remains."""
-    *start, moves = draws
-    at = len(moves) - 1
+    """Drop steps, or simplify them, while the same kind of error remains."""
+    *start, steps = draws
+    at = len(steps) - 1
     while at >= 0:
-        move = moves[at]
-        simpler = [move._replace(inner=fewer) for fewer in range(move.inner)]
-        simpler += [move._replace(linked=False)] * move.linked
+        step = steps[at]
+        simpler = [step._replace(body_steps=fewer) for fewer in range(step.body_steps)]
+        simpler += [step._replace(reuses=False)] * step.reuses
         for instead in [[], *([each] for each in simpler)]:
-            fewer = [*moves[:at], *instead, *moves[at + 1 :]]
+            fewer = [*steps[:at], *instead, *steps[at + 1 :]]
             found = failure(seed, (*start, fewer), [check], timeout)
             if found and type(found[1]) is type(error):
-                moves, error, at = fewer, found[1], len(fewer)
+                steps, error, at = fewer, found[1], len(fewer)
                 break
         at -= 1
-    return (*start, moves), error
+    return (*start, steps), error
 
 
 def work(seeds, current, failures, options):
@@ -90,7 +90,7 @@ def work(seeds, current, failures, options):
             if check is not properties.build:
                 draws, error = shrunk(seed, draws, check, error, options.timeout)
                 example = properties.build(*draws)
-            steps = ", ".join(move.step for move in draws[-1])
+            steps = ", ".join(step.name for step in draws[-1])
             message = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
             print(f"# seed {seed}: {check.__name__} [{steps}] {message}\n{example}\n", flush=True)
             failures.value += 1

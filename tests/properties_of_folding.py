@@ -16,20 +16,20 @@ from folder.folding import driver
 from folder.folding.options import Options
 from folder.folding.shared import Controls
 from folder.testing.assertions import untruth_of
-from folder.testing.generation import OPSETS, Move, Palette
+from folder.testing.models import OPSETS, Config, StepSpec
 
-_PALETTE = Palette()
+_CONFIG = Config()
 
 
 def draws(seed, most=10):
     """The arguments of `build`, without Hypothesis."""
     random = Random(seed)
-    steps = random.choices(_PALETTE.steps, k=random.randint(1, most))
-    moves = [Move(step, random.getrandbits(32)) for step in steps]
-    return random.choice(OPSETS), random.getrandbits(32), moves
+    steps = random.choices(_CONFIG.steps, k=random.randint(1, most))
+    specs = [StepSpec(step, random.getrandbits(32)) for step in steps]
+    return random.choice(OPSETS), random.getrandbits(32), specs
 
 
-build = _PALETTE.build
+build = _CONFIG.build
 
 
 def run_in_onnxruntime(model, feeds):

@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 from folder.ir.constants import Array
 from folder.ir.errors import FolderError, unknown_name
 from folder.ops.registry import op_names
-from folder.testing.draft import ALL, DTypes, extremes
 from folder.testing.examples import Example
-from folder.testing.generation import OPSETS, Move, Palette
+from folder.testing.generator import ALL, DTypes, extremes
+from folder.testing.models import OPSETS, Config, StepSpec
 
 _SEEDS = st.integers(0, 2**16)
 
@@ -61,20 +61,20 @@ def graphs(
         raise FolderError(f"ops takes a list of names: write [{ops!r}]")
     if unknown := sorted(set(ops or ()) - op_names()):
         raise unknown_name("ops", unknown[0], "op type", op_names())
-    palette = Palette(
+    config = Config(
         None if ops is None else frozenset(ops), _checked(dtypes), dynamic, control_flow
     )
-    if not palette.steps:
+    if not config.steps:
         raise FolderError(f"no graph can be made of the ops {sorted(ops or ())}")
     if opsets is not None and not (opsets and all(7 <= each <= max(OPSETS) for each in opsets)):
         raise FolderError(f"opsets must be some of 7 to {max(OPSETS)}, not {opsets!r}")
     if max_steps < 1:
         raise FolderError(f"max_steps must be at least 1, not {max_steps!r}")
-    linked = st.sampled_from([False] + [True] * 9)
-    moves = st.builds(Move, st.sampled_from(palette.steps), _SEEDS, linked, st.integers(0, 3))
+    reuses = st.sampled_from([False] + [True] * 9)
+    steps = st.builds(StepSpec, st.sampled_from(config.steps), _SEEDS, reuses, st.integers(0, 3))
     versions = st.sampled_from(OPSETS if opsets is None else sorted(opsets))
     return st.builds(
-        palette.build, versions, _SEEDS, st.lists(moves, min_size=1, max_size=max_steps)
+        config.build, versions, _SEEDS, st.lists(steps, min_size=1, max_size=max_steps)
     )
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import folder
-from folder.testing.draft import extremes
+from folder.testing.generator import extremes
 from text_models import model, ops
 
 TYPES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float double"

@@ -12,7 +12,7 @@ from folder.ops import registry
 from folder.ops.op import Same
 from folder.ops.shapes import if_shape_is_kept
 from folder.testing import graphs
-from folder.testing.generation import all_nodes
+from folder.testing.models import all_nodes
 
 
 def without(attribute):

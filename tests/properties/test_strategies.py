@@ -9,7 +9,7 @@ import folder
 import properties_of_folding as properties
 from folder.ops import registry
 from folder.testing import assert_equivalent, assert_op_agrees, graphs, tensors
-from folder.testing.generation import all_nodes
+from folder.testing.models import all_nodes
 from text_models import model
 
 SQUEEZING = "If Shape Gather Slice Equal Squeeze Unsqueeze Identity Reshape Flatten"

@@ -7,11 +7,11 @@ from folder.testing.steps import (  # noqa: F401
     indexing,
     layers,
     movement,
+    near_misses,
     ranks,
     recurrent,
     shape_chains,
-    traps,
 )
-from folder.testing.steps.catalog import STEPS, take
+from folder.testing.steps.catalog import STEPS, add_step
 
-__all__ = ["STEPS", "take"]
+__all__ = ["STEPS", "add_step"]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from folder.testing.draft import (
+from folder.testing.bounds import EPSILON, UNIT, Bounds, require
+from folder.testing.generator import (
     ALL,
     BOOL,
     FLOAT16,
@@ -16,8 +17,8 @@ from folder.testing.draft import (
     NUMBERS,
     SINGLE,
     WIDE,
-    Draft,
     DTypes,
+    Generator,
     Tensor,
     broadcast,
     code,
@@ -25,178 +26,179 @@ from folder.testing.draft import (
     extremes,
     replaced,
 )
-from folder.testing.spreads import EPSILON, UNIT, Spread, need
 from folder.testing.steps.catalog import step
 
 _ORDERED = dtypes("f4 f8 i1 i4 i8 u1 u4 u8")
 
 
-def partner(d: Draft, x: Tensor, *, exact: bool = False) -> Tensor:
+def other_operand(g: Generator, x: Tensor, *, exact: bool = False) -> Tensor:
     """A value that broadcasts with `x`, perhaps only because a dynamic dim is 1."""
 
     def fits(y: Tensor) -> bool:
         pairs = (pair for a, b in zip(x.shapes, y.shapes) for pair in zip(a[::-1], b[::-1]))
         return all(a == b or 1 in (a, b) for a, b in pairs)
 
-    found = d.find(lambda y: y.dtype == x.dtype and not (exact and y.spread.error) and fits(y))
-    if found and (found is not x or d.chance(0.3)):
+    found = g.find(lambda y: y.dtype == x.dtype and not (exact and y.bounds.error) and fits(y))
+    if found and (found is not x or g.chance(0.3)):
         return found
-    dims = [d.dim() if set(size) == {1} else size for size in x.dims]
-    if d.model.sizes and d.chance(0.15):
-        dims = [tuple(d.one_of(n, 1) if n != 1 else 3 for n in size) for size in x.dims]
-        return d.leaf(x.dtype, dims)
-    return d.leaf(x.dtype, d.narrowed(dims))
+    dims = [g.dim() if set(size) == {1} else size for size in x.dims]
+    if g.model.sizes and g.chance(0.15):
+        dims = [tuple(g.one_of(n, 1) if n != 1 else 3 for n in size) for size in x.dims]
+        return g.leaf(x.dtype, dims)
+    return g.leaf(x.dtype, g.broadcastable(dims))
 
 
-def _pair(d: Draft, among: DTypes, *, exact: bool = False) -> tuple[Tensor, Tensor]:
-    x = d.pick(among, exact=exact)
-    y = partner(d, x, exact=exact)
-    return (x, y) if d.chance(0.7) else (y, x)
+def _pair(g: Generator, among: DTypes, *, exact: bool = False) -> tuple[Tensor, Tensor]:
+    x = g.pick(among, exact=exact)
+    y = other_operand(g, x, exact=exact)
+    return (x, y) if g.chance(0.7) else (y, x)
 
 
-def combine(d: Draft, op: str, a: Tensor, b: Tensor) -> Tensor:
-    spread = a.spread * b.spread if op == "Mul" else a.spread + b.spread
-    return d.op(op, a, b, shapes=broadcast(a, b), spread=spread.rounded(a.dtype))
+def combine(g: Generator, op: str, a: Tensor, b: Tensor) -> Tensor:
+    bounds = a.bounds * b.bounds if op == "Mul" else a.bounds + b.bounds
+    return g.op(op, a, b, shapes=broadcast(a, b), bounds=bounds.rounded(a.dtype))
 
 
-def _arithmetic_types(d: Draft) -> DTypes:
-    return NUMBERS if d.opset >= 14 else (*WIDE, FLOAT16)
+def _arithmetic_types(g: Generator) -> DTypes:
+    return NUMBERS if g.opset >= 14 else (*WIDE, FLOAT16)
 
 
 @step("Neg Abs", 2)
-def signed(d: Draft, op: str) -> None:
-    d.op(op, d.pick(NUMBERS if op == "Abs" else dtypes("f4 f8 f2 i1 i2 i4 i8")))
+def signed(g: Generator, op: str) -> None:
+    g.op(op, g.pick(NUMBERS if op == "Abs" else dtypes("f4 f8 f2 i1 i2 i4 i8")))
 
 
 @step("Add Sub Mul", 5)
-def arithmetic(d: Draft, op: str) -> None:
-    combine(d, op, *_pair(d, _arithmetic_types(d)))
+def arithmetic(g: Generator, op: str) -> None:
+    combine(g, op, *_pair(g, _arithmetic_types(g)))
 
 
 @step("Div Mod", 3)
-def quotient(d: Draft, op: str) -> None:
+def quotient(g: Generator, op: str) -> None:
     """The divisor is a leaf: a computed zero may have either sign, and crashes integer division."""
-    among = tuple(each for each in _arithmetic_types(d) if each != FLOAT16)
-    x = d.pick(among, exact=op == "Mod")
+    among = tuple(each for each in _arithmetic_types(g) if each != FLOAT16)
+    x = g.pick(among, exact=op == "Mod")
     is_float = x.dtype.kind == "f"
     numbers: list[Any] = [1, 2, 3, 4, 7] + [-2, -3, -4] * (x.dtype.kind != "u")
-    if is_float and d.chance(0.3):
-        need(not x.spread.error)
+    if is_float and g.chance(0.3):
+        require(not x.bounds.error)
         numbers += extremes(x.dtype)
-    y = d.leaf(x.dtype, d.narrowed(x.dims), numbers)
-    spread = replace(x.spread, special=x.spread.special or len(numbers) > 8)
+    y = g.leaf(x.dtype, g.broadcastable(x.dims), numbers)
+    bounds = replace(x.bounds, special=x.bounds.special or len(numbers) > 8)
     if op == "Div":
-        spread = replace(spread, step=0).rounded(x.dtype)
-        d.op(op, x, y, shapes=broadcast(x, y), spread=spread)
+        bounds = replace(bounds, step=0).rounded(x.dtype)
+        g.op(op, x, y, shapes=broadcast(x, y), bounds=bounds)
     else:
-        fmod = is_float or d.chance()
-        spread |= Spread(7)
-        d.op(op, x, y, shapes=broadcast(x, y), spread=spread, fmod=int(fmod) or None)
+        fmod = is_float or g.chance()
+        bounds |= Bounds(7)
+        g.op(op, x, y, shapes=broadcast(x, y), bounds=bounds, fmod=int(fmod) or None)
 
 
 @step("Equal Less Greater LessOrEqual GreaterOrEqual")
-def comparison(d: Draft, op: str) -> None:
+def comparison(g: Generator, op: str) -> None:
     early = dtypes("? i4 i8") if op == "Equal" else FLOATS
-    a, b = _pair(d, (*FLOATS, *INTEGERS) if d.opset >= 11 else early, exact=True)
-    d.op(op, a, b, gives=BOOL, shapes=broadcast(a, b), spread=UNIT)
+    a, b = _pair(g, (*FLOATS, *INTEGERS) if g.opset >= 11 else early, exact=True)
+    g.op(op, a, b, gives=BOOL, shapes=broadcast(a, b), bounds=UNIT)
 
 
 @step("And Or Xor BitwiseAnd BitwiseOr BitwiseXor")
-def logic(d: Draft, op: str) -> None:
-    a, b = _pair(d, INTEGERS if "Bitwise" in op else (BOOL,))
-    spread = (a.spread + b.spread + UNIT) * Spread(2) if "Bitwise" in op else UNIT
-    d.op(op, a, b, shapes=broadcast(a, b), spread=spread.rounded(a.dtype))
+def logic(g: Generator, op: str) -> None:
+    a, b = _pair(g, INTEGERS if "Bitwise" in op else (BOOL,))
+    bounds = (a.bounds + b.bounds + UNIT) * Bounds(2) if "Bitwise" in op else UNIT
+    g.op(op, a, b, shapes=broadcast(a, b), bounds=bounds.rounded(a.dtype))
 
 
 @step("Not BitwiseNot")
-def complement(d: Draft, op: str) -> None:
-    x = d.pick((BOOL,) if op == "Not" else INTEGERS)
-    d.op(op, x, spread=(x.spread + UNIT).rounded(x.dtype))
+def complement(g: Generator, op: str) -> None:
+    x = g.pick((BOOL,) if op == "Not" else INTEGERS)
+    g.op(op, x, bounds=(x.bounds + UNIT).rounded(x.dtype))
 
 
 @step("BitShift")
-def shift(d: Draft, op: str) -> None:
-    x = d.pick(dtypes("u1 u4 u8"))
-    amount = d.leaf(x.dtype, d.narrowed(x.dims), [0, 1, 3, 7])
-    direction = d.one_of("LEFT", "RIGHT")
-    d.op(op, x, amount, spread=x.spread.rounded(x.dtype), direction=direction)
+def shift(g: Generator, op: str) -> None:
+    x = g.pick(dtypes("u1 u4 u8"))
+    amount = g.leaf(x.dtype, g.broadcastable(x.dims), [0, 1, 3, 7])
+    direction = g.one_of("LEFT", "RIGHT")
+    g.op(op, x, amount, bounds=x.bounds.rounded(x.dtype), direction=direction)
 
 
 @step("Max Min Sum Mean")
-def variadic(d: Draft, op: str) -> None:
-    x = d.pick(_ORDERED if op in ("Max", "Min") and d.opset >= 12 else SINGLE)
-    count = d.between(0, 2)
-    others = [partner(d, x) if d.opset >= 8 else d.like(x.dtype, x.dims) for _ in range(count)]
-    spread = x.spread
+def variadic(g: Generator, op: str) -> None:
+    x = g.pick(_ORDERED if op in ("Max", "Min") and g.opset >= 12 else SINGLE)
+    count = g.between(0, 2)
+    others = [
+        other_operand(g, x) if g.opset >= 8 else g.like(x.dtype, x.dims) for _ in range(count)
+    ]
+    bounds = x.bounds
     for y in others:
-        spread |= y.spread
+        bounds |= y.bounds
     if op in ("Sum", "Mean"):
-        spread = (replace(spread, step=0) if op == "Mean" else spread).summed(count + 1, x.dtype)
-    d.op(op, x, *others, shapes=broadcast(x, *others), spread=spread)
+        bounds = (replace(bounds, step=0) if op == "Mean" else bounds).summed(count + 1, x.dtype)
+    g.op(op, x, *others, shapes=broadcast(x, *others), bounds=bounds)
 
 
 @step("Where", 3)
-def where(d: Draft, op: str) -> None:
-    a, b = _pair(d, dtypes("f4 f8 i4 i8 u1"))
-    condition = d.like(BOOL, d.narrowed(a.dims) if d.chance(0.8) else [d.dim(), *a.dims])
+def where(g: Generator, op: str) -> None:
+    a, b = _pair(g, dtypes("f4 f8 i4 i8 u1"))
+    condition = g.like(BOOL, g.broadcastable(a.dims) if g.chance(0.8) else [g.dim(), *a.dims])
     shapes = broadcast(condition, a, b)
-    d.op(op, condition, a, b, gives=a.dtype, shapes=shapes, spread=a.spread | b.spread)
+    g.op(op, condition, a, b, gives=a.dtype, shapes=shapes, bounds=a.bounds | b.bounds)
 
 
 @step("Clip", 2)
-def clip(d: Draft, op: str) -> None:
-    x = d.pick(_ORDERED if d.opset >= 12 else SINGLE)
-    low, high = (d.one_of(None, np.array(d.between(0, 3), x.dtype)) for _ in range(2))
-    need(d.opset >= 11 or low is None or high is None or low <= high)
-    spread = x.spread | Spread(3)
-    if x.spread.special:  # An absent bound turns infinity into the largest number.
-        spread = replace(spread, bound=1e308, step=0)
-    d.op(op, x, spread=spread, min=low, max=high)
+def clip(g: Generator, op: str) -> None:
+    x = g.pick(_ORDERED if g.opset >= 12 else SINGLE)
+    low, high = (g.one_of(None, np.array(g.between(0, 3), x.dtype)) for _ in range(2))
+    require(g.opset >= 11 or low is None or high is None or low <= high)
+    bounds = x.bounds | Bounds(3)
+    if x.bounds.special:  # An absent bound turns infinity into the largest number.
+        bounds = replace(bounds, magnitude=1e308, step=0)
+    g.op(op, x, bounds=bounds, min=low, max=high)
 
 
 @step("Pow")
-def power(d: Draft, op: str) -> None:
-    x = d.pick(WIDE if d.opset >= 12 else FLOATS, tame=True)
-    dtype = d.dtype(WIDE) if d.opset >= 12 else x.dtype
-    exponent = d.leaf(dtype, d.narrowed(x.dims), d.one_of([1], [2], [0, 1, 2, 3]))
-    bound = max(x.spread.bound, 1)
+def power(g: Generator, op: str) -> None:
+    x = g.pick(WIDE if g.opset >= 12 else FLOATS, moderate=True)
+    dtype = g.dtype(WIDE) if g.opset >= 12 else x.dtype
+    exponent = g.leaf(dtype, g.broadcastable(x.dims), g.one_of([1], [2], [0, 1, 2, 3]))
+    bound = max(x.bounds.magnitude, 1)
     is_float = x.dtype.kind == "f"
-    d.op(
+    g.op(
         op,
         x,
         exponent,
-        spread=x.spread.through(3 * bound**2, bound**3) if is_float else Spread(bound**3),
+        bounds=x.bounds.through(3 * bound**2, bound**3) if is_float else Bounds(bound**3),
     )
 
 
 @step("Floor Ceil Round Sign")
-def stairs(d: Draft, op: str) -> None:
-    x = d.pick((*FLOATS, *INTEGERS) if op == "Sign" else FLOATS, exact=True)
-    d.op(op, x, spread=Spread(x.spread.bound + 1, special=x.spread.special))
+def rounding(g: Generator, op: str) -> None:
+    x = g.pick((*FLOATS, *INTEGERS) if op == "Sign" else FLOATS, exact=True)
+    g.op(op, x, bounds=Bounds(x.bounds.magnitude + 1, special=x.bounds.special))
 
 
 @step("IsNaN IsInf")
-def classify(d: Draft, op: str) -> None:
+def classify(g: Generator, op: str) -> None:
     attrs: Any = (
-        {d.one_of("detect_negative", "detect_positive"): d.between(0, 1)} if op == "IsInf" else {}
+        {g.one_of("detect_negative", "detect_positive"): g.between(0, 1)} if op == "IsInf" else {}
     )
-    d.op(op, d.pick(FLOATS), gives=BOOL, spread=UNIT, **attrs)
+    g.op(op, g.pick(FLOATS), gives=BOOL, bounds=UNIT, **attrs)
 
 
 @step("Relu", 2)
-def relu(d: Draft, op: str) -> None:
-    d.op(op, d.pick(dtypes("f4 f8 i1 i4") if d.opset >= 14 else FLOATS))
+def relu(g: Generator, op: str) -> None:
+    g.op(op, g.pick(dtypes("f4 f8 i1 i4") if g.opset >= 14 else FLOATS))
 
 
 @step("LeakyRelu PRelu ThresholdedRelu Shrink")
-def piecewise(d: Draft, op: str) -> None:
-    x = d.pick(SINGLE, exact=op in ("ThresholdedRelu", "Shrink"), tame=op != "LeakyRelu")
-    spread = ((x.spread + UNIT) * Spread(3, 0.5)).rounded(x.dtype)
+def piecewise(g: Generator, op: str) -> None:
+    x = g.pick(SINGLE, exact=op in ("ThresholdedRelu", "Shrink"), moderate=op != "LeakyRelu")
+    bounds = ((x.bounds + UNIT) * Bounds(3, 0.5)).rounded(x.dtype)
     if op == "PRelu":
-        d.op(op, x, d.leaf(x.dtype, d.narrowed(x.dims), [-1, 0.5, 2]), spread=spread)
+        g.op(op, x, g.leaf(x.dtype, g.broadcastable(x.dims), [-1, 0.5, 2]), bounds=bounds)
     else:
-        attrs: Any = {d.one_of("bias", "lambd") if op == "Shrink" else "alpha": d.one_of(0.5, 1.0)}
-        d.op(op, x, spread=spread, **attrs)
+        attrs: Any = {g.one_of("bias", "lambd") if op == "Shrink" else "alpha": g.one_of(0.5, 1.0)}
+        g.op(op, x, bounds=bounds, **attrs)
 
 
 _BOUNDED = "Sin Cos Tanh Sigmoid Erf Atan Softsign HardSigmoid"
@@ -204,17 +206,19 @@ _LINEAR = "Asinh Elu Selu Celu Softplus HardSwish Mish Gelu"
 
 
 @step(f"{_BOUNDED} {_LINEAR}")
-def smooth(d: Draft, op: str) -> None:
+def smooth(g: Generator, op: str) -> None:
     """None of these has a slope above 2."""
     is_bounded = op in _BOUNDED.split()
     among = FLOATS if op in ("Sin", "Tanh", "Sigmoid") else SINGLE
-    x = d.pick(among, tame=not is_bounded, fits=lambda x: x.spread.bound <= 50)
+    x = g.pick(among, moderate=not is_bounded, fits=lambda x: x.bounds.magnitude <= 50)
     attrs: dict[str, Any] = {}
-    if op in ("Elu", "Celu", "HardSigmoid") and d.chance():
-        attrs["alpha"] = d.one_of(0.5, 1.5)
+    if op in ("Elu", "Celu", "HardSigmoid") and g.chance():
+        attrs["alpha"] = g.one_of(0.5, 1.5)
     if op == "Gelu":
-        attrs["approximate"] = d.one_of(None, "tanh")
-    d.op(op, x, spread=x.spread.through(2, 2 if is_bounded else 2 * x.spread.bound + 2), **attrs)
+        attrs["approximate"] = g.one_of(None, "tanh")
+    g.op(
+        op, x, bounds=x.bounds.through(2, 2 if is_bounded else 2 * x.bounds.magnitude + 2), **attrs
+    )
 
 
 _STEEP = {"Exp": 55, "Sinh": 28, "Cosh": 28, "Tan": 15, "Log": 2, "Sqrt": 2, "Reciprocal": 4}
@@ -223,90 +227,96 @@ _STEEP |= {"Asin": 2, "Acos": 4, "Acosh": 3, "Atanh": 1}
 
 
 @step(" ".join(_STEEP))
-def steep(d: Draft, op: str) -> None:
+def steep(g: Generator, op: str) -> None:
     """These have poles or edges, so their operands are exact and keep their distance."""
     among = FLOATS if op in ("Exp", "Log", "Sqrt", "Reciprocal") else SINGLE
-    x = d.pick(among, exact=True, fits=lambda x: x.spread.step >= 0.25 and x.spread.bound <= 4)
+    x = g.pick(among, exact=True, fits=lambda x: x.bounds.step >= 0.25 and x.bounds.magnitude <= 4)
     if op == "Reciprocal" and x.known is None:
-        x = d.op("Abs", x)  # A computed zero may have either sign.
-    d.op(op, x, spread=x.spread.through(0, _STEEP[op], op not in ("Exp", "Sinh", "Cosh", "Tan")))
+        x = g.op("Abs", x)  # A computed zero may have either sign.
+    g.op(op, x, bounds=x.bounds.through(0, _STEEP[op], op not in ("Exp", "Sinh", "Cosh", "Tan")))
 
 
-def convert(d: Draft, x: Tensor, dtype: Any, op: str = "Cast") -> Tensor:
-    spread = x.spread
+def convert(g: Generator, x: Tensor, dtype: Any, op: str = "Cast") -> Tensor:
+    bounds = x.bounds
     if dtype.kind != "f":
-        need(not spread.error)
+        require(not bounds.error)
         if x.dtype.kind == "f" and dtype != BOOL:  # Out of range, the result is undefined.
-            need(dtype.kind == "i" and not spread.special and spread.bound < np.iinfo(dtype).max)
-        spread = UNIT if dtype == BOOL else spread.rounded(dtype)
-    elif dtype == FLOAT16 or spread.error:
-        spread = spread.rounded(dtype)
+            require(
+                dtype.kind == "i" and not bounds.special and bounds.magnitude < np.iinfo(dtype).max
+            )
+        bounds = UNIT if dtype == BOOL else bounds.rounded(dtype)
+    elif dtype == FLOAT16 or bounds.error:
+        bounds = bounds.rounded(dtype)
     else:
-        need(spread.bound < 1e38)
-        if spread.bound > 2**24:  # It may be rounded up, past the limit of the type that it had.
-            spread = replace(spread, bound=spread.bound * (1 + EPSILON))
+        require(bounds.magnitude < 1e38)
+        if (
+            bounds.magnitude > 2**24
+        ):  # It may be rounded up, past the limit of the type that it had.
+            bounds = replace(bounds, magnitude=bounds.magnitude * (1 + EPSILON))
     if op == "CastLike":
-        return d.op(op, x, d.like(dtype, [d.dim()]), gives=dtype, spread=spread)
-    return d.op(op, x, gives=dtype, spread=spread, to=code(dtype))
+        return g.op(op, x, g.like(dtype, [g.dim()]), gives=dtype, bounds=bounds)
+    return g.op(op, x, gives=dtype, bounds=bounds, to=code(dtype))
 
 
 @step("Cast CastLike", 4)
-def cast(d: Draft, op: str) -> None:
-    x = d.pick()
-    y = convert(d, x, x.dtype if d.chance(0.15) else d.dtype(ALL), op)
-    if d.chance(0.3):
-        y = convert(d, y, x.dtype, op)
-        if d.allows("Identity") and d.chance(0.3):
-            d.op("Identity", y)  # A body may read this, and after folding would read the Cast.
+def cast(g: Generator, op: str) -> None:
+    x = g.pick()
+    y = convert(g, x, x.dtype if g.chance(0.15) else g.dtype(ALL), op)
+    if g.chance(0.3):
+        y = convert(g, y, x.dtype, op)
+        if g.allows("Identity") and g.chance(0.3):
+            g.op("Identity", y)  # A body may read this, and after folding would read the Cast.
 
 
 @step("ReduceSum ReduceMax ReduceMin ReduceMean ReduceProd ReduceL1 ReduceSumSquare")
 @step("ReduceL2 ReduceLogSum ReduceLogSumExp")
-def reduction(d: Draft, op: str) -> None:
+def reduction(g: Generator, op: str) -> None:
     is_rounded = op in ("ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp")
-    x = d.pick(FLOATS if is_rounded else WIDE, range(1, 5), tame=op != "ReduceSum")
-    axes = d.shuffled(x.rank)[: d.between(1, x.rank)]
+    x = g.pick(FLOATS if is_rounded else WIDE, range(1, 5), moderate=op != "ReduceSum")
+    axes = g.shuffled(x.rank)[: g.between(1, x.rank)]
     counts = [math.prod(shape[axis] for axis in axes) for shape in x.shapes]
-    need(all(counts) or op in ("ReduceSum", "ReduceL1", "ReduceProd", "ReduceSumSquare"))
-    spread, count = x.spread, max(*counts, 1)
+    require(all(counts) or op in ("ReduceSum", "ReduceL1", "ReduceProd", "ReduceSumSquare"))
+    bounds, count = x.bounds, max(*counts, 1)
     if op == "ReduceProd":
-        need(count <= 6)
+        require(count <= 6)
         for _ in range(count - 1):
-            spread = (spread | UNIT) * (x.spread | UNIT)
-        spread = (spread | UNIT).summed(1, x.dtype).rounded(x.dtype, count)
+            bounds = (bounds | UNIT) * (x.bounds | UNIT)
+        bounds = (bounds | UNIT).summed(1, x.dtype).rounded(x.dtype, count)
     elif op == "ReduceLogSum":
-        need(spread.step >= 0.25 and spread.bound * count < 1000)
-        spread = spread.through(0, 7, special=True)
+        require(bounds.step >= 0.25 and bounds.magnitude * count < 1000)
+        bounds = bounds.through(0, 7, special=True)
     elif is_rounded:
-        spread = spread.through(count, spread.bound * count + count)
+        bounds = bounds.through(count, bounds.magnitude * count + count)
     elif op not in ("ReduceMax", "ReduceMin"):
-        spread = (spread * spread if op == "ReduceSumSquare" else spread).summed(count, x.dtype)
-    keep = d.chance()
-    [one] = d.fixed(1)
+        bounds = (bounds * bounds if op == "ReduceSumSquare" else bounds).summed(count, x.dtype)
+    keep = g.chance()
+    [one] = g.fixed(1)
     dims = [one if at in axes else n for at, n in enumerate(x.dims) if keep or at not in axes]
-    given = None if len(axes) == x.rank and d.chance() else [d.spelled(a, x.rank) for a in axes]
-    d.op(op, x, dims=dims, spread=spread, axes=given, keepdims=int(keep))
+    given = (
+        None if len(axes) == x.rank and g.chance() else [g.maybe_negative(a, x.rank) for a in axes]
+    )
+    g.op(op, x, dims=dims, bounds=bounds, axes=given, keepdims=int(keep))
 
 
 @step("ArgMax ArgMin")
-def position(d: Draft, op: str) -> None:
-    x = d.pick(dtypes("f4 f8 i4"), range(1, 5), exact=True, tame=True, filled=True)
-    axis, keep = d.between(0, x.rank - 1), d.between(0, 1)
-    d.op(
+def position(g: Generator, op: str) -> None:
+    x = g.pick(dtypes("f4 f8 i4"), range(1, 5), exact=True, moderate=True, nonempty=True)
+    axis, keep = g.between(0, x.rank - 1), g.between(0, 1)
+    g.op(
         op,
         x,
         gives=INT64,
-        dims=replaced(x.dims, axis, *d.fixed(1) * keep),
-        spread=Spread(x.size),
-        axis=d.spelled(axis, x.rank),
+        dims=replaced(x.dims, axis, *g.fixed(1) * keep),
+        bounds=Bounds(x.size),
+        axis=g.maybe_negative(axis, x.rank),
         keepdims=keep,
-        select_last_index=d.between(0, 1) if d.opset >= 12 else None,
+        select_last_index=g.between(0, 1) if g.opset >= 12 else None,
     )
 
 
 @step("CumSum")
-def running_sum(d: Draft, op: str) -> None:
-    x = d.pick(WIDE if d.opset >= 14 else SINGLE, range(1, 5))
-    axis = d.between(-x.rank, x.rank - 1)
-    spread = x.spread.summed(max(x.dims[axis]), x.dtype)
-    d.op(op, x, spread=spread, axis=axis, exclusive=d.between(0, 1), reverse=d.between(0, 1))
+def running_sum(g: Generator, op: str) -> None:
+    x = g.pick(WIDE if g.opset >= 14 else SINGLE, range(1, 5))
+    axis = g.between(-x.rank, x.rank - 1)
+    bounds = x.bounds.summed(max(x.dims[axis]), x.dtype)
+    g.op(op, x, bounds=bounds, axis=axis, exclusive=g.between(0, 1), reverse=g.between(0, 1))

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from folder.testing.draft import Draft
+from folder.testing.generator import Generator
 
 _F = TypeVar("_F", bound=Callable[..., object])
 _ATTEMPTS = 4
 
 
 class Step(NamedTuple):
-    add: Callable[[Draft], object]
+    add: Callable[[Generator], object]
     op: str
     """An op that it cannot do without."""
     weight: int
@@ -23,7 +23,7 @@ STEPS: dict[str, Step] = {}
 
 
 def step(ops: str, weight: int = 1, *, nests: bool = False) -> Callable[[_F], _F]:
-    """Declares `function(draft, op)` as a step for each of `ops`."""
+    """Declares `function(g, op)` as a step for each of `ops`."""
 
     def declare(function: _F) -> _F:
         for op in ops.split():
@@ -33,9 +33,9 @@ def step(ops: str, weight: int = 1, *, nests: bool = False) -> Callable[[_F], _F
     return declare
 
 
-def take(draft: Draft, name: str) -> None:
+def add_step(g: Generator, name: str) -> None:
     """Add the step's nodes, if a few attempts find operands for it."""
-    for _ in range(_ATTEMPTS if draft.allows(STEPS[name].op) else 0):
-        with draft.attempt():
-            STEPS[name].add(draft)
+    for _ in range(_ATTEMPTS if g.allows(STEPS[name].op) else 0):
+        with g.attempt():
+            STEPS[name].add(g)
             return

@@ -6,35 +6,35 @@ from random import Random
 
 from onnx import AttributeProto, GraphProto, helper
 
-from folder.testing.draft import BOOL, FLOAT32, INT64, SINGLE, WIDE, Draft, Tensor, replaced
-from folder.testing.spreads import UNIT, Spread, need
+from folder.testing.bounds import UNIT, Bounds, require
+from folder.testing.generator import BOOL, FLOAT32, INT64, SINGLE, WIDE, Generator, Tensor, replaced
 from folder.testing.steps import shape_chains
-from folder.testing.steps.catalog import STEPS, step, take
+from folder.testing.steps.catalog import STEPS, add_step, step
 
 FUNCTION_DOMAIN = "local"
 _MAX_DEPTH = 2
 
 
-def _grow(body: Draft) -> None:
+def _grow(body: Generator) -> None:
     names = [name for name, each in STEPS.items() if body.depth < _MAX_DEPTH or not each.nests]
     weights = [STEPS[name].weight for name in names]
     random = body.random
     chosen = [
         (name, random.random()) for name in random.choices(names, weights, k=body.between(0, 3))
     ]
-    for name, seed in chosen[: body.inner]:
+    for name, seed in chosen[: body.body_steps]:
         body.random = Random(seed)  # Or dropping this step would change all that follows.
-        take(body, name)
+        add_step(body, name)
     body.random = random
 
 
-def _own(body: Draft, x: Tensor, taken: Sequence[Tensor] = ()) -> Tensor:
+def _own(body: Generator, x: Tensor, taken: Sequence[Tensor] = ()) -> Tensor:
     """A body returns only what its own nodes make, and nothing twice."""
     is_own = x not in taken and any(x.name in node.output for node in body.nodes)
     return x if is_own else body.op("Identity", x)
 
 
-def as_graph(body: Draft, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> GraphProto:
+def as_graph(body: Generator, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> GraphProto:
     outputs: list[Tensor] = []
     for x in results:
         outputs.append(_own(body, x, outputs))
@@ -42,92 +42,96 @@ def as_graph(body: Draft, inputs: Sequence[Tensor], results: Sequence[Tensor]) -
     return helper.make_graph(body.nodes, "body", takes, gives, body.weights)
 
 
-def _parameter(body: Draft, like: Tensor) -> Tensor:
+def _parameter(body: Generator, like: Tensor) -> Tensor:
     return replace(like, name=body.name(), known=None)
 
 
 @step("If", 10, nests=True)
-def branches(d: Draft, op: str) -> None:
-    condition, then, otherwise = shape_chains.condition(d), Draft(d.model, d), Draft(d.model, d)
+def branches(g: Generator, op: str) -> None:
+    condition, then, otherwise = (
+        shape_chains.condition(g),
+        Generator(g.model, g),
+        Generator(g.model, g),
+    )
     _grow(then)
     _grow(otherwise)
-    firsts = [then.pick() for _ in range(d.between(1, 2))]
+    firsts = [then.pick() for _ in range(g.between(1, 2))]
     seconds = [
-        otherwise.like(x.dtype, x.dims) if d.chance() else otherwise.pick((x.dtype,), [x.rank])
+        otherwise.like(x.dtype, x.dims) if g.chance() else otherwise.pick((x.dtype,), [x.rank])
         for x in firsts
     ]
     bodies = as_graph(then, [], firsts), as_graph(otherwise, [], seconds)
-    names = d.node(op, condition, count=len(firsts), then_branch=bodies[0], else_branch=bodies[1])
+    names = g.node(op, condition, count=len(firsts), then_branch=bodies[0], else_branch=bodies[1])
     for name, a, b in zip(names, firsts, seconds):
-        need(d.opset >= 11 or a.shapes == b.shapes)
+        require(g.opset >= 11 or a.shapes == b.shapes)
         taken = shape_chains.values(condition)
         shapes = [(a if truth else b).shapes[feed] for feed, truth in enumerate(taken)]
-        d.result(name, a.dtype, shapes, a.spread | b.spread)
+        g.result(name, a.dtype, shapes, a.bounds | b.bounds)
 
 
 @step("If", 2, nests=True)
-def failing_branch(d: Draft, op: str) -> None:
+def failing_branch(g: Generator, op: str) -> None:
     """The branch that no feed takes holds a constant node that cannot be computed."""
-    x, good, bad = d.pick(WIDE), Draft(d.model, d), Draft(d.model, d)
-    need(x in good.pool)
+    x, good, bad = g.pick(WIDE), Generator(g.model, g), Generator(g.model, g)
+    require(x in good.pool)
     beyond = bad.op("Gather", bad.constant([1, 2], x.dtype), bad.constant(5, INT64), dims=[])
     bodies = as_graph(good, [], [x]), as_graph(bad, [], [bad.op("Add", x, beyond)])
-    [name] = d.node(op, d.leaf(BOOL, [], [True]), then_branch=bodies[0], else_branch=bodies[1])
-    d.result(name, x.dtype, x.shapes, x.spread)
+    [name] = g.node(op, g.leaf(BOOL, [], [True]), then_branch=bodies[0], else_branch=bodies[1])
+    g.result(name, x.dtype, x.shapes, x.bounds)
 
 
-def _accumulate(d: Draft, body: Draft, most: int) -> tuple[Tensor, Tensor, Tensor]:
+def _accumulate(g: Generator, body: Generator, most: int) -> tuple[Tensor, Tensor, Tensor]:
     """A sum that a loop carries: its first value, the body's input and the body's output."""
     item = body.pick(WIDE)
-    first = d.like(item.dtype, item.dims)
-    spread = (first.spread | item.spread).summed(most + 1, item.dtype)
+    first = g.like(item.dtype, item.dims)
+    bounds = (first.bounds | item.bounds).summed(most + 1, item.dtype)
     carried = _parameter(body, first)
-    body.op(d.one_of("Add", "Sub"), carried, item, spread=spread)
+    body.op(g.one_of("Add", "Sub"), carried, item, bounds=bounds)
     return first, carried, body.pool.pop()
 
 
 @step("Loop", 7, nests=True)
-def loop(d: Draft, op: str) -> None:
-    if d.chance(0.3):
-        trips = shape_chains.scalar(d, shape_chains.size(d, d.pick(ranks=range(1, 5)), 0))
+def loop(g: Generator, op: str) -> None:
+    if g.chance(0.3):
+        trips = shape_chains.scalar(g, shape_chains.size(g, g.pick(ranks=range(1, 5)), 0))
     else:
-        trips = d.leaf(INT64, [], [0, 1, 2, 3])
-    go = d.leaf(BOOL, [], [True, True, True, False])
+        trips = g.leaf(INT64, [], [0, 1, 2, 3])
+    go = g.leaf(BOOL, [], [True, True, True, False])
     counts = tuple(n * on for n, on in zip(*map(shape_chains.values, (trips, go))))
-    need(min(counts) >= 0 and max(counts) <= 6)
-    body = Draft(d.model, d)
-    index, going = body.offer(_parameter(body, trips)), _parameter(body, go)
+    require(min(counts) >= 0 and max(counts) <= 6)
+    body = Generator(g.model, g)
+    index, going = body.add_to_pool(_parameter(body, trips)), _parameter(body, go)
     _grow(body)
     more = going
-    if d.opset >= 9 and d.chance(0.3):
-        more = body.op("Less", index, body.constant(1, INT64), gives=BOOL, spread=UNIT)
+    if g.opset >= 9 and g.chance(0.3):
+        more = body.op("Less", index, body.constant(1, INT64), gives=BOOL, bounds=UNIT)
         counts = tuple(min(n, 2) for n in counts)
-    first, carried, updated = _accumulate(d, body, max(counts))
+    first, carried, updated = _accumulate(g, body, max(counts))
     dims, scanned = first.dims, []
-    if d.opset >= 11 and first.rank and d.chance(0.3):  # The carried value doubles each time.
+    if g.opset >= 11 and first.rank and g.chance(0.3):  # The carried value doubles each time.
         body.nodes.pop()
         updated = replace(updated, name=body.node("Concat", carried, carried, axis=0)[0])
         dims = replaced(dims, 0, tuple(size << n for size, n in zip(dims[0], counts)))
     if all(counts):  # After no iteration, the shape of a scan output is not defined.
-        scanned = [body.pick() for _ in range(d.between(0, 1))]
+        scanned = [body.pick() for _ in range(g.between(0, 1))]
     graph = as_graph(body, [index, going, carried], [more, updated, *scanned])
-    last, *stacks = d.node(op, trips, go, first, count=1 + len(scanned), body=graph)
-    d.result(last, first.dtype, d.shapes(dims), updated.spread)
+    last, *stacks = g.node(op, trips, go, first, count=1 + len(scanned), body=graph)
+    g.result(last, first.dtype, g.shapes(dims), updated.bounds)
     for name, x in zip(stacks, scanned):
-        d.result(name, x.dtype, d.shapes([counts, *x.dims]), x.spread)
+        g.result(name, x.dtype, g.shapes([counts, *x.dims]), x.bounds)
 
 
 @step("Scan", 4, nests=True)
-def scan(d: Draft, op: str) -> None:
-    need(d.opset >= 9)
-    x, body = d.pick(ranks=range(1, 5), filled=True), Draft(d.model, d)
-    axis = d.between(0, x.rank - 1)
-    row = body.result(body.name(), x.dtype, d.shapes(replaced(x.dims, axis)), x.spread)
+def scan(g: Generator, op: str) -> None:
+    require(g.opset >= 9)
+    x, body = g.pick(ranks=range(1, 5), nonempty=True), Generator(g.model, g)
+    axis = g.between(0, x.rank - 1)
+    row = body.result(body.name(), x.dtype, g.shapes(replaced(x.dims, axis)), x.bounds)
     _grow(body)
-    first, carried, updated = _accumulate(d, body, max(x.dims[axis]))
-    scanned = body.pick(filled=True)
-    need(first.filled)
-    last, stack = d.node(
+    first, carried, updated = _accumulate(g, body, max(x.dims[axis]))
+    scanned = body.pick(nonempty=True)
+    require(first.nonempty)
+    last, stack = g.node(
         op,
         first,
         x,
@@ -135,34 +139,34 @@ def scan(d: Draft, op: str) -> None:
         body=as_graph(body, [carried, row], [updated, scanned]),
         num_scan_inputs=1,
         scan_input_axes=[axis],
-        scan_input_directions=[d.between(0, 1)],
-        scan_output_directions=[d.between(0, 1)],
+        scan_input_directions=[g.between(0, 1)],
+        scan_output_directions=[g.between(0, 1)],
     )
-    d.result(last, first.dtype, first.shapes, updated.spread)
-    d.result(stack, scanned.dtype, d.shapes([x.dims[axis], *scanned.dims]), scanned.spread)
+    g.result(last, first.dtype, first.shapes, updated.bounds)
+    g.result(stack, scanned.dtype, g.shapes([x.dims[axis], *scanned.dims]), scanned.bounds)
 
 
 @step("Constant", 5, nests=True)
-def function(d: Draft, op: str) -> None:
+def function(g: Generator, op: str) -> None:
     """It is named like a standard op, and each call gives its attribute another value."""
-    need(d.model.ir_version >= 8 and not d.closed)
-    x, body = d.pick(), Draft(d.model, d, closed=True)
-    parameter = body.offer(_parameter(body, x))
+    require(g.model.ir_version >= 8 and not g.closed)
+    x, body = g.pick(), Generator(g.model, g, closed=True)
+    parameter = body.add_to_pool(_parameter(body, x))
     _grow(body)
     y = body.pick(SINGLE)
-    gain = body.tensor(body.node(op)[0], FLOAT32, d.shapes([]), Spread(2))
+    gain = body.tensor(body.node(op)[0], FLOAT32, g.shapes([]), Bounds(2))
     body.nodes[-1].attribute.add(
         name="value_float", ref_attr_name="gain", type=AttributeProto.FLOAT
     )
-    y = body.op("Mul", y, gain, spread=(y.spread * gain.spread).rounded(FLOAT32))
-    name = f"Relu{len(d.model.functions) or ''}"
-    opsets = [helper.make_opsetid("", d.opset)]
-    d.model.functions.append(
+    y = body.op("Mul", y, gain, bounds=(y.bounds * gain.bounds).rounded(FLOAT32))
+    name = f"Relu{len(g.model.functions) or ''}"
+    opsets = [helper.make_opsetid("", g.opset)]
+    g.model.functions.append(
         helper.make_function(
             FUNCTION_DOMAIN, name, [parameter.name], [y.name], body.nodes, opsets, ["gain"]
         )
     )
-    for value in d.random.sample([1.0, 2.0, -1.0], d.between(1, 2)):
-        result = d.result(d.name(), y.dtype, y.shapes, y.spread)
+    for value in g.random.sample([1.0, 2.0, -1.0], g.between(1, 2)):
+        result = g.result(g.name(), y.dtype, y.shapes, y.bounds)
         call = helper.make_node(name, [x.name], [result.name], domain=FUNCTION_DOMAIN, gain=value)
-        d.nodes.append(call)
+        g.nodes.append(call)

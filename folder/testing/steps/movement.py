@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from folder.testing.draft import (
+from folder.testing.bounds import Bounds, require
+from folder.testing.generator import (
     FLOATS,
     INT64,
     SINGLE,
     WIDE,
-    Draft,
+    Generator,
     Shape,
     Tensor,
     dtypes,
@@ -18,7 +19,6 @@ from folder.testing.draft import (
     replaced,
     sizewise,
 )
-from folder.testing.spreads import Spread, need
 from folder.testing.steps.catalog import step
 
 TILED = dtypes("f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 ?")
@@ -27,63 +27,63 @@ _LAST = 2**63 - 1
 
 
 @step("Identity Dropout", 2)
-def copy(d: Draft, op: str) -> None:
-    d.op(op, d.pick() if op == "Identity" else d.pick(SINGLE))
+def copy(g: Generator, op: str) -> None:
+    g.op(op, g.pick() if op == "Identity" else g.pick(SINGLE))
 
 
-def permute(d: Draft, x: Tensor) -> Tensor:
-    order = d.shuffled(x.rank) if x.rank and d.chance(0.85) else None
+def permute(g: Generator, x: Tensor) -> Tensor:
+    order = g.shuffled(x.rank) if x.rank and g.chance(0.85) else None
     dims = [x.dims[axis] for axis in order] if order else x.dims[::-1]
-    return d.op("Transpose", x, dims=dims, perm=order)
+    return g.op("Transpose", x, dims=dims, perm=order)
 
 
-def _unsqueeze(d: Draft, x: Tensor) -> Tensor:
-    rank = x.rank + d.between(1, 2)
-    axes, rest = d.shuffled(rank)[x.rank :], iter(x.dims)
-    dims = [d.fixed(1)[0] if axis in axes else next(rest) for axis in range(rank)]
-    return d.op("Unsqueeze", x, dims=dims, axes=[d.spelled(axis, rank) for axis in axes])
+def _unsqueeze(g: Generator, x: Tensor) -> Tensor:
+    rank = x.rank + g.between(1, 2)
+    axes, rest = g.shuffled(rank)[x.rank :], iter(x.dims)
+    dims = [g.fixed(1)[0] if axis in axes else next(rest) for axis in range(rank)]
+    return g.op("Unsqueeze", x, dims=dims, axes=[g.maybe_negative(axis, rank) for axis in axes])
 
 
-def _squeeze(d: Draft, x: Tensor) -> Tensor:
+def _squeeze(g: Generator, x: Tensor) -> Tensor:
     ones = [axis for axis, size in enumerate(x.dims) if set(size) == {1}]
-    if d.chance(0.2) and all(is_static(size) for size in x.dims):
-        return d.op("Squeeze", x, dims=[size for size in x.dims if set(size) != {1}])
-    axes = d.random.sample(ones, d.between(1, len(ones)))
-    axes = axes if d.opset >= 11 else sorted(axes)  # Or ONNX's own inference goes wrong.
+    if g.chance(0.2) and all(is_static(size) for size in x.dims):
+        return g.op("Squeeze", x, dims=[size for size in x.dims if set(size) != {1}])
+    axes = g.random.sample(ones, g.between(1, len(ones)))
+    axes = axes if g.opset >= 11 else sorted(axes)  # Or ONNX's own inference goes wrong.
     dims = [size for axis, size in enumerate(x.dims) if axis not in axes]
-    return d.op("Squeeze", x, dims=dims, axes=[d.spelled(axis, x.rank) for axis in axes])
+    return g.op("Squeeze", x, dims=dims, axes=[g.maybe_negative(axis, x.rank) for axis in axes])
 
 
-def _flatten(d: Draft, x: Tensor) -> Tensor:
-    need(x.rank and (d.opset >= 9 or x.dtype.kind == "f"))
-    axis = d.between(0, x.rank)
+def _flatten(g: Generator, x: Tensor) -> Tensor:
+    require(x.rank and (g.opset >= 9 or x.dtype.kind == "f"))
+    axis = g.between(0, x.rank)
     shapes: list[Shape] = [(math.prod(s[:axis]), math.prod(s[axis:])) for s in x.shapes]
-    return d.op(
-        "Flatten", x, shapes=shapes, axis=axis if axis == x.rank else d.spelled(axis, x.rank)
+    return g.op(
+        "Flatten", x, shapes=shapes, axis=axis if axis == x.rank else g.maybe_negative(axis, x.rank)
     )
 
 
 def reshaped(shape: Shape, target: Sequence[int], allowzero: bool) -> Shape:
-    need(allowzero or 0 not in target[len(shape) :])
+    require(allowzero or 0 not in target[len(shape) :])
     sizes = [shape[at] if n == 0 and not allowzero else n for at, n in enumerate(target)]
     if -1 in sizes:
-        need(sizes.count(-1) == 1 and all(sizes))
+        require(sizes.count(-1) == 1 and all(sizes))
         sizes[sizes.index(-1)] = math.prod(shape) // -math.prod(sizes)
-    need(math.prod(sizes) == math.prod(shape))
+    require(math.prod(sizes) == math.prod(shape))
     return tuple(sizes)
 
 
-def _reshape(d: Draft, x: Tensor) -> Tensor:
-    copied = d.between(0, x.rank)
+def _reshape(g: Generator, x: Tensor) -> Tensor:
+    copied = g.between(0, x.rank)
     rest = [size[0] if is_static(size) else -1 for size in x.dims[copied:]]
-    rest += [1] * d.between(0, 1)
-    d.random.shuffle(rest)
-    if len(rest) > 1 and d.chance():
-        rest[:2] = [-1 if -1 in rest[:2] or d.chance(0.3) else rest[0] * rest[1]]
+    rest += [1] * g.between(0, 1)
+    g.random.shuffle(rest)
+    if len(rest) > 1 and g.chance():
+        rest[:2] = [-1 if -1 in rest[:2] or g.chance(0.3) else rest[0] * rest[1]]
     target = [0] * copied + rest
-    allowzero = d.opset >= 14 and (not copied or not any(map(all, x.shapes))) and d.chance()
+    allowzero = g.opset >= 14 and (not copied or not any(map(all, x.shapes))) and g.chance()
     shapes = [reshaped(shape, target, allowzero) for shape in x.shapes]
-    return d.op("Reshape", x, shapes=shapes, shape=target, allowzero=int(allowzero) or None)
+    return g.op("Reshape", x, shapes=shapes, shape=target, allowzero=int(allowzero) or None)
 
 
 _VIEWS = {"Transpose": permute, "Reshape": _reshape, "Unsqueeze": _unsqueeze}
@@ -91,55 +91,59 @@ _VIEWS |= {"Squeeze": _squeeze, "Flatten": _flatten}
 
 
 @step(" ".join(_VIEWS), 3)
-def views(d: Draft, op: str) -> None:
-    x = _VIEWS[op](d, d.pick())
-    for _ in range(d.one_of(0, 0, 1, 2, 3)):
-        with d.attempt():
-            x = _VIEWS[d.one_of(op, d.one_of(*_VIEWS))](d, x)
+def views(g: Generator, op: str) -> None:
+    x = _VIEWS[op](g, g.pick())
+    for _ in range(g.one_of(0, 0, 1, 2, 3)):
+        with g.attempt():
+            x = _VIEWS[g.one_of(op, g.one_of(*_VIEWS))](g, x)
 
 
 @step("Reshape", 2)
-def empty_reshape(d: Draft, op: str) -> None:
+def empty_reshape(g: Generator, op: str) -> None:
     """With allowzero, a 0 is a size. Without, it copies one."""
-    sizes = [d.between(1, 3), 0, d.between(0, 3)]
-    x = d.leaf(d.dtype(), d.fixed(*d.random.sample(sizes, 3)))
-    for _ in range(d.between(1, 2)):
-        target, allowzero = d.random.sample(sizes, 3), d.opset >= 14 and d.chance(0.7)
+    sizes = [g.between(1, 3), 0, g.between(0, 3)]
+    x = g.leaf(g.dtype(), g.fixed(*g.random.sample(sizes, 3)))
+    for _ in range(g.between(1, 2)):
+        target, allowzero = g.random.sample(sizes, 3), g.opset >= 14 and g.chance(0.7)
         shapes = [reshaped(shape, target, allowzero) for shape in x.shapes]
-        x = d.op(op, x, shapes=shapes, shape=target, allowzero=int(allowzero) or None)
+        x = g.op(op, x, shapes=shapes, shape=target, allowzero=int(allowzero) or None)
 
 
 @step("Concat", 3)
-def concat(d: Draft, op: str) -> None:
-    x = d.pick(ranks=_RANKED)
-    axis, parts, spread = d.between(0, x.rank - 1), [x], x.spread
-    for _ in range(d.between(0, 2)):
-        size = d.one_of(x.dims[axis], d.dim(), *d.fixed(0))
-        parts.insert(d.between(0, 1), y := d.like(x.dtype, replaced(x.dims, axis, size)))
-        spread |= y.spread
+def concat(g: Generator, op: str) -> None:
+    x = g.pick(ranks=_RANKED)
+    axis, parts, bounds = g.between(0, x.rank - 1), [x], x.bounds
+    for _ in range(g.between(0, 2)):
+        size = g.one_of(x.dims[axis], g.dim(), *g.fixed(0))
+        parts.insert(g.between(0, 1), y := g.like(x.dtype, replaced(x.dims, axis, size)))
+        bounds |= y.bounds
     total = sizewise(lambda *sizes: sum(sizes), *(part.dims[axis] for part in parts))
-    d.op(
-        op, *parts, dims=replaced(x.dims, axis, total), spread=spread, axis=d.spelled(axis, x.rank)
+    g.op(
+        op,
+        *parts,
+        dims=replaced(x.dims, axis, total),
+        bounds=bounds,
+        axis=g.maybe_negative(axis, x.rank),
     )
 
 
 @step("Split", 2)
-def split(d: Draft, op: str) -> None:
-    x = d.pick(ranks=_RANKED)
-    axis, count = d.between(0, x.rank - 1), d.between(1, 3)
+def split(g: Generator, op: str) -> None:
+    x = g.pick(ranks=_RANKED)
+    axis, count = g.between(0, x.rank - 1), g.between(1, 3)
     size, given, number = x.dims[axis], None, None
-    if is_static(size) and d.chance():
-        cuts = sorted(d.between(0, size[0]) for _ in range(count - 1))
+    if is_static(size) and g.chance():
+        cuts = sorted(g.between(0, size[0]) for _ in range(count - 1))
         given = [end - start for start, end in zip([0, *cuts], [*cuts, size[0]])]
-        parts = d.fixed(*given)
+        parts = g.fixed(*given)
     else:
         most = sizewise(lambda n: -(-n // count), size)
         parts = [most] * (count - 1) + [sizewise(lambda n, m: n - m * (count - 1), size, most)]
-        number = count if d.opset >= 18 else None
-        need(min(parts[-1]) > 0 and (number or parts[-1] == most))
-    names = d.node(op, x, count=count, axis=axis, split=given, num_outputs=number)
+        number = count if g.opset >= 18 else None
+        require(min(parts[-1]) > 0 and (number or parts[-1] == most))
+    names = g.node(op, x, count=count, axis=axis, split=given, num_outputs=number)
     for name, part in zip(names, parts):
-        d.result(name, x.dtype, d.shapes(replaced(x.dims, axis, part)), x.spread)
+        g.result(name, x.dtype, g.shapes(replaced(x.dims, axis, part)), x.bounds)
 
 
 def slice_length(size: int, start: int, end: int, stride: int) -> int:
@@ -150,76 +154,76 @@ def slice_length(size: int, start: int, end: int, stride: int) -> int:
 
 
 @step("Slice", 5)
-def window(d: Draft, op: str) -> None:
-    x = d.pick(ranks=_RANKED)
-    axes, dims, cuts = d.shuffled(x.rank)[: d.between(1, 2)], x.dims, []
+def window(g: Generator, op: str) -> None:
+    x = g.pick(ranks=_RANKED)
+    axes, dims, cuts = g.shuffled(x.rank)[: g.between(1, 2)], x.dims, []
     for axis in axes:
-        stride = d.one_of(1, 1, 2, -1, -1, -2) if d.opset >= 10 else 1
-        whole = (0, d.one_of(_LAST, 2**31 - 1, 3)) if stride > 0 else (-1, -_LAST - 1)
-        cut = (*(n if d.chance(0.6) else d.between(-5, 5) for n in whole), stride)
+        stride = g.one_of(1, 1, 2, -1, -1, -2) if g.opset >= 10 else 1
+        whole = (0, g.one_of(_LAST, 2**31 - 1, 3)) if stride > 0 else (-1, -_LAST - 1)
+        cut = (*(n if g.chance(0.6) else g.between(-5, 5) for n in whole), stride)
         dims[axis] = tuple(slice_length(n, *cut) for n in dims[axis])
         cuts.append(cut)
     starts, ends, steps = map(list, zip(*cuts))
-    d.op(
+    g.op(
         op,
         x,
         dims=dims,
         starts=starts,
         ends=ends,
-        axes=None if axes == [*range(len(axes))] else [d.spelled(a, x.rank) for a in axes],
+        axes=None if axes == [*range(len(axes))] else [g.maybe_negative(a, x.rank) for a in axes],
         steps=None if set(steps) == {1} else steps,
     )
 
 
 @step("Pad", 2)
-def pad(d: Draft, op: str) -> None:
-    mode = d.one_of("constant", "constant", "edge", "reflect", "wrap" if d.opset >= 19 else "edge")
-    x = d.pick(WIDE if d.opset >= 11 else FLOATS, _RANKED, filled=mode != "constant")
-    amounts = d.one_of([0], [0, 0, 1, 2], [0, 1, -1] if mode == "constant" else [0, 1])
-    pads = d.random.choices(amounts, k=2 * x.rank)
+def pad(g: Generator, op: str) -> None:
+    mode = g.one_of("constant", "constant", "edge", "reflect", "wrap" if g.opset >= 19 else "edge")
+    x = g.pick(WIDE if g.opset >= 11 else FLOATS, _RANKED, nonempty=mode != "constant")
+    amounts = g.one_of([0], [0, 0, 1, 2], [0, 1, -1] if mode == "constant" else [0, 1])
+    pads = g.random.choices(amounts, k=2 * x.rank)
     dims = []
     for size, before, after in zip(x.dims, pads, pads[x.rank :]):
-        need(mode in ("constant", "edge") or max(before, after) < min(size))
-        need(min(before, after) >= 0 or min(size) + min(before, 0) + min(after, 0) > 0)
+        require(mode in ("constant", "edge") or max(before, after) < min(size))
+        require(min(before, after) >= 0 or min(size) + min(before, 0) + min(after, 0) > 0)
         dims.append(tuple(n + before + after for n in size))
-    value = np.array(2, x.dtype) if mode == "constant" and d.chance() else None
-    filler = {"constant_value" if d.opset >= 11 else "value": value}
-    d.op(op, x, dims=dims, spread=x.spread | Spread(2), pads=pads, mode=mode, **filler)  # type: ignore[arg-type]
+    value = np.array(2, x.dtype) if mode == "constant" and g.chance() else None
+    filler = {"constant_value" if g.opset >= 11 else "value": value}
+    g.op(op, x, dims=dims, bounds=x.bounds | Bounds(2), pads=pads, mode=mode, **filler)  # type: ignore[arg-type]
 
 
 @step("Tile", 2)
-def tile(d: Draft, op: str) -> None:
-    x = d.pick(TILED, _RANKED)
-    repeats = [d.one_of(1, 1, 1, 1, 2, 2, 3, 0) for _ in range(x.rank)]
+def tile(g: Generator, op: str) -> None:
+    x = g.pick(TILED, _RANKED)
+    repeats = [g.one_of(1, 1, 1, 1, 2, 2, 3, 0) for _ in range(x.rank)]
     dims = [tuple(n * times for n in size) for size, times in zip(x.dims, repeats)]
-    d.op(op, x, d.constant(repeats, INT64), dims=dims)
+    g.op(op, x, g.constant(repeats, INT64), dims=dims)
 
 
 @step("Trilu")
-def triangle(d: Draft, op: str) -> None:
-    x = d.pick(WIDE, range(2, 5))
-    d.op(op, x, k=d.one_of(None, -1, 0, 1, 5), upper=d.between(0, 1))
+def triangle(g: Generator, op: str) -> None:
+    x = g.pick(WIDE, range(2, 5))
+    g.op(op, x, k=g.one_of(None, -1, 0, 1, 5), upper=g.between(0, 1))
 
 
 @step("EyeLike")
-def eye(d: Draft, op: str) -> None:
-    d.op(op, d.pick(WIDE, [2]), spread=Spread(1), k=d.between(-1, 1))
+def eye(g: Generator, op: str) -> None:
+    g.op(op, g.pick(WIDE, [2]), bounds=Bounds(1), k=g.between(-1, 1))
 
 
 @step("DepthToSpace SpaceToDepth")
-def blocks(d: Draft, op: str) -> None:
-    batch, channels, side = d.dim(filled=True), d.between(1, 2), d.between(1, 2)
-    deep, wide = d.fixed(4 * channels, side, 1), d.fixed(channels, 2 * side, 2)
+def blocks(g: Generator, op: str) -> None:
+    batch, channels, side = g.dim(nonempty=True), g.between(1, 2), g.between(1, 2)
+    deep, wide = g.fixed(4 * channels, side, 1), g.fixed(channels, 2 * side, 2)
     before, after = (deep, wide) if op == "DepthToSpace" else (wide, deep)
-    mode = d.one_of("DCR", "CRD") if op == "DepthToSpace" and d.opset >= 11 else None
-    x = d.like(d.dtype(SINGLE), [batch, *before])
-    d.op(op, x, dims=[batch, *after], blocksize=2, mode=mode)
+    mode = g.one_of("DCR", "CRD") if op == "DepthToSpace" and g.opset >= 11 else None
+    x = g.like(g.dtype(SINGLE), [batch, *before])
+    g.op(op, x, dims=[batch, *after], blocksize=2, mode=mode)
 
 
 @step("Resize")
-def resize(d: Draft, op: str) -> None:
-    need(d.opset >= 13)
-    x = d.pick(SINGLE, [2, 4], filled=True)
-    scales = [1] * (x.rank - 2) + [d.between(1, 2), d.between(1, 2)]
+def resize(g: Generator, op: str) -> None:
+    require(g.opset >= 13)
+    x = g.pick(SINGLE, [2, 4], nonempty=True)
+    scales = [1] * (x.rank - 2) + [g.between(1, 2), g.between(1, 2)]
     dims = [tuple(n * scale for n in size) for size, scale in zip(x.dims, scales)]
-    d.op(op, x, dims=dims, scales=np.array(scales, np.float32), mode="nearest")
+    g.op(op, x, dims=dims, scales=np.array(scales, np.float32), mode="nearest")

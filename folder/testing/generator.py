@@ -1,4 +1,4 @@
-"""A model in the making. It knows each value's shape in every feed without folder's rules."""
+"""Builds a random graph. It knows each value's shape in every feed without folder's inference."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import onnx
 from onnx import FunctionProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from folder.ir.constants import Array, DType
-from folder.testing.spreads import MAX_ERROR, Misfit, Spread, need
+from folder.testing.bounds import MAX_ERROR, Bounds, Rejected, require
 
 Shape: TypeAlias = tuple[int, ...]
 Size: TypeAlias = tuple[int, ...]
@@ -45,7 +45,7 @@ class Tensor:
     dtype: DType
     shapes: list[Shape]
     """One for each feed."""
-    spread: Spread
+    bounds: Bounds
     known: list[Array] | None = None
     """The contents in each feed, of leaves and of shape arithmetic."""
     tag: int = 0
@@ -62,7 +62,7 @@ class Tensor:
         return list(zip(*self.shapes))
 
     @property
-    def filled(self) -> bool:
+    def nonempty(self) -> bool:
         return all(map(all, self.shapes))
 
     @property
@@ -114,18 +114,20 @@ class Model:
     functions: list[FunctionProto] = field(default_factory=list)
 
 
-class Draft:
+class Generator:
     """One graph: the model's own, a body, or a function."""
 
-    def __init__(self, model: Model, outer: Draft | None = None, *, closed: bool = False) -> None:
+    def __init__(
+        self, model: Model, outer: Generator | None = None, *, closed: bool = False
+    ) -> None:
         self.model, self.opset = model, model.opset
         self.depth: int = outer.depth + 1 if outer else 0
         self.closed: bool = closed or bool(outer and outer.closed)
         """In a function, which sees nothing outside itself."""
         self.random: Random = outer.random if outer else Random(0)
-        self.linked: bool = outer.linked if outer else True
+        self.reuses: bool = outer.reuses if outer else True
         """Whether operands may be earlier values. Shrinking turns this off."""
-        self.inner: int = outer.inner if outer else 0
+        self.body_steps: int = outer.body_steps if outer else 0
         """The most steps in a body."""
         visible = outer.pool if outer and not closed else []
         self.pool: list[Tensor] = [x for x in visible if not x.is_cast]
@@ -137,14 +139,14 @@ class Draft:
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """A misfit leaves no trace."""
+        """A rejected step leaves no trace."""
         model = self.model
         lists: list[list[Any]] = [self.pool, self.nodes, self.weights, self.annotations]
         lists += [self.exported, model.inputs, model.fed, model.weights, model.functions]
         lengths = list(map(len, lists))
         try:
             yield
-        except Misfit:
+        except Rejected:
             for each, length in zip(lists, lengths):
                 del each[length:]
 
@@ -154,17 +156,17 @@ class Draft:
         return self.random.random() < probability
 
     def one_of(self, *options: _T) -> _T:
-        need(options)
+        require(options)
         return self.random.choice(options)
 
     def between(self, low: int, high: int) -> int:
-        need(low <= high)
+        require(low <= high)
         return self.random.randint(low, high)
 
     def shuffled(self, count: int) -> list[int]:
         return self.random.sample(range(count), count)
 
-    def spelled(self, axis: int, rank: int) -> int:
+    def maybe_negative(self, axis: int, rank: int) -> int:
         """The axis, perhaps counted from the end."""
         return axis - rank if self.opset >= 11 and self.chance(0.3) else axis
 
@@ -175,17 +177,17 @@ class Draft:
     def fixed(self, *sizes: int) -> list[Size]:
         return [(size,) * self.model.feeds for size in sizes]
 
-    def dim(self, *, filled: bool = False, dynamic: float = 0.3) -> Size:
-        sizes = [size for size in self.model.sizes if all(size) or not filled]
+    def dim(self, *, nonempty: bool = False, dynamic: float = 0.3) -> Size:
+        sizes = [size for size in self.model.sizes if all(size) or not nonempty]
         if sizes and not self.closed and self.chance(dynamic):
             return self.one_of(*sizes)
-        empty = not filled and self.chance(0.04)
+        empty = not nonempty and self.chance(0.04)
         return self.fixed(0 if empty else self.one_of(1, 2, 2, 3, 3, 4))[0]
 
     def find(self, fits: Callable[[Tensor], object]) -> Tensor | None:
         """An earlier value, usually."""
         luck, salt = self.random.random(), self.random.randrange(1, _PRIME)
-        found = list(filter(fits, self.pool)) if self.linked and luck < 0.85 else []
+        found = list(filter(fits, self.pool)) if self.reuses and luck < 0.85 else []
         if not found:
             return None
         return found[-1] if luck < 0.45 else min(found, key=lambda x: x.tag * salt % _PRIME)
@@ -196,38 +198,42 @@ class Draft:
         ranks: Sequence[int] = range(MAX_RANK),
         *,
         exact: bool = False,
-        tame: bool = False,
-        filled: bool = False,
+        moderate: bool = False,
+        nonempty: bool = False,
         fits: Callable[[Tensor], object] = lambda _: True,
     ) -> Tensor:
-        """An earlier value or a new leaf. A tame one holds no NaN, infinity or extreme."""
+        """An earlier value or a new leaf. A moderate one holds no NaN, infinity or extreme."""
 
         def suits(x: Tensor) -> object:
             return (
                 x.dtype in among
                 and x.rank in ranks
-                and not (exact and x.spread.error)
-                and not (tame and (x.spread.special or x.spread.bound > 100))
-                and (x.filled or not filled)
+                and not (exact and x.bounds.error)
+                and not (moderate and (x.bounds.special or x.bounds.magnitude > 100))
+                and (x.nonempty or not nonempty)
                 and fits(x)
             )
 
         if x := self.find(suits):
             return x
         rank = self.one_of(*ranks[:4])
-        x = self.leaf(self.dtype(among), [self.dim(filled=filled) for _ in range(rank)], tame=tame)
-        need(suits(x))
+        x = self.leaf(
+            self.dtype(among), [self.dim(nonempty=nonempty) for _ in range(rank)], moderate=moderate
+        )
+        require(suits(x))
         return x
 
-    def like(self, dtype: DType, dims: Sequence[Size], *, tame: bool = False) -> Tensor:
+    def like(self, dtype: DType, dims: Sequence[Size], *, moderate: bool = False) -> Tensor:
         """A value with just these dims."""
         shapes = self.shapes(dims)
         found = self.find(
-            lambda x: x.dtype == dtype and x.shapes == shapes and not (tame and x.spread.special)
+            lambda x: (
+                x.dtype == dtype and x.shapes == shapes and not (moderate and x.bounds.special)
+            )
         )
-        return found or self.leaf(dtype, dims, tame=tame)
+        return found or self.leaf(dtype, dims, moderate=moderate)
 
-    def narrowed(self, dims: Sequence[Size]) -> list[Size]:
+    def broadcastable(self, dims: Sequence[Size]) -> list[Size]:
         """Dims that broadcast to `dims`."""
         kept = dims[self.one_of(0, self.between(0, len(dims))) :]
         return [size if self.chance(0.6) else self.fixed(1)[0] for size in kept]
@@ -238,10 +244,10 @@ class Draft:
         return list(zip(*dims)) if dims else [()] * self.model.feeds
 
     def array(self, dtype: DType, shape: Shape, numbers: Sequence[Any]) -> Array:
-        need(math.prod(shape) <= MAX_SIZE)
+        require(math.prod(shape) <= MAX_SIZE)
         return np.array(self.random.choices(numbers, k=math.prod(shape)), dtype).reshape(shape)
 
-    def numbers(self, dtype: DType, tame: bool) -> Sequence[Any]:
+    def numbers(self, dtype: DType, moderate: bool) -> Sequence[Any]:
         if dtype == BOOL:
             return self.one_of([False, True], [False, True], [False], [True])
         usual: list[Any] = _GRID if dtype.kind == "f" else [*range(-4 * (dtype.kind == "i"), 6)]
@@ -249,7 +255,7 @@ class Draft:
             return [self.one_of(0, 1)]
         if dtype in FLOATS and self.chance(0.1):
             return [self.random.uniform(-3, 3) for _ in range(5)]
-        return usual + extremes(dtype) if not tame and self.chance(0.25) else usual
+        return usual + extremes(dtype) if not moderate and self.chance(0.25) else usual
 
     def leaf(
         self,
@@ -257,20 +263,20 @@ class Draft:
         dims: Sequence[Size],
         numbers: Sequence[Any] = (),
         *,
-        tame: bool = False,
+        moderate: bool = False,
         constant: float = 0.65,
     ) -> Tensor:
         """A new constant or input. Later steps may use it too."""
-        numbers, shapes = numbers or self.numbers(dtype, tame), self.shapes(dims)
+        numbers, shapes = numbers or self.numbers(dtype, moderate), self.shapes(dims)
         if all(map(is_static, dims)) and (self.closed or self.chance(constant)):
-            return self.offer(self.constant(self.array(dtype, shapes[0], numbers)))
-        return self.offer(self.input([self.array(dtype, shape, numbers) for shape in shapes]))
+            return self.add_to_pool(self.constant(self.array(dtype, shapes[0], numbers)))
+        return self.add_to_pool(self.input([self.array(dtype, shape, numbers) for shape in shapes]))
 
     def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
         array, model = np.asarray(value, dtype), self.model
         as_node = self.allows("Constant") and (self.opset >= 9 or array.dtype.kind == "f")
         if self.closed or (as_node and self.chance(0.2)):
-            need(as_node)
+            require(as_node)
             name = self.name()
             self.nodes.append(helper.make_node("Constant", [], [name], **self._stored(array)))
         elif self.depth and model.ir_version > 3 and self.chance():
@@ -279,7 +285,7 @@ class Draft:
             model.weights.append(numpy_helper.from_array(array, name := f"w{len(model.weights)}"))
         arrays = [array] * model.feeds
         return self.tensor(
-            name, array.dtype, [array.shape] * model.feeds, Spread.of([array]), arrays
+            name, array.dtype, [array.shape] * model.feeds, Bounds.of([array]), arrays
         )
 
     def _stored(self, array: Array) -> dict[str, Any]:
@@ -289,9 +295,9 @@ class Draft:
         return {"value": numpy_helper.from_array(array)}
 
     def input(self, arrays: list[Array]) -> Tensor:
-        need(not self.closed)
+        require(not self.closed)
         model, shapes = self.model, [array.shape for array in arrays]
-        x = self.tensor(f"x{len(model.inputs)}", arrays[0].dtype, shapes, Spread.of(arrays), arrays)
+        x = self.tensor(f"x{len(model.inputs)}", arrays[0].dtype, shapes, Bounds.of(arrays), arrays)
         model.inputs.append(x.info([self._declared(size) for size in x.dims]))
         has_default = model.ir_version > 3 and len(set(shapes)) == 1 and self.chance(0.15)
         if has_default:
@@ -312,20 +318,20 @@ class Draft:
         return f"{'b' * self.depth or 'v'}{self._names}"
 
     def tensor(
-        self, name: str, dtype: DType, shapes: list[Shape], spread: Spread, known: Any = None
+        self, name: str, dtype: DType, shapes: list[Shape], bounds: Bounds, known: Any = None
     ) -> Tensor:
         is_cast = any(n.op_type.startswith("Cast") and name in n.output for n in self.nodes[-1:])
-        x = Tensor(name, dtype, shapes, spread, known, self.random.randrange(1, _PRIME), is_cast)
-        need(x.size <= MAX_SIZE and x.rank <= MAX_RANK and spread.error <= MAX_ERROR)
-        need(all(len(shape) == x.rank and min(shape, default=0) >= 0 for shape in shapes))
+        x = Tensor(name, dtype, shapes, bounds, known, self.random.randrange(1, _PRIME), is_cast)
+        require(x.size <= MAX_SIZE and x.rank <= MAX_RANK and bounds.error <= MAX_ERROR)
+        require(all(len(shape) == x.rank and min(shape, default=0) >= 0 for shape in shapes))
         return x
 
-    def offer(self, x: Tensor) -> Tensor:
+    def add_to_pool(self, x: Tensor) -> Tensor:
         self.pool.append(x)
         return x
 
-    def result(self, name: str, dtype: DType, shapes: list[Shape], spread: Spread) -> Tensor:
-        return self.offer(self.tensor(name, dtype, shapes, spread))
+    def result(self, name: str, dtype: DType, shapes: list[Shape], bounds: Bounds) -> Tensor:
+        return self.add_to_pool(self.tensor(name, dtype, shapes, bounds))
 
     def allows(self, op: str) -> bool:
         ops = self.model.ops
@@ -337,16 +343,18 @@ class Draft:
         """Each of `more` that is not None is an attribute or an operand, as the opset has it."""
         signature = _signature(op, self.opset)
         if signature is None or not self.allows(op):
-            raise Misfit
+            raise Rejected
         (attributes, formals), inputs, attrs = signature, dict(enumerate(operands)), {}
         for key, value in more.items():
             if value is None:
                 continue
             if key in attributes:
-                need(not isinstance(value, Tensor) and not (isinstance(value, list) and not value))
+                require(
+                    not isinstance(value, Tensor) and not (isinstance(value, list) and not value)
+                )
                 attrs[key] = value.item() if isinstance(value, np.ndarray) else value
             else:
-                need(key in formals)
+                require(key in formals)
                 if not isinstance(value, Tensor):
                     value = self.constant(value, None if isinstance(value, np.ndarray) else INT64)
                 inputs[formals.index(key)] = value
@@ -364,13 +372,13 @@ class Draft:
         gives: DType | None = None,
         shapes: list[Shape] | None = None,
         dims: Sequence[Size] | None = None,
-        spread: Spread | None = None,
+        bounds: Bounds | None = None,
         **more: Any,
     ) -> Tensor:
         """A node with one result, which is like `x` in all that is not given."""
         [name] = self.node(op, x, *others, **more)
         shapes = shapes or (x.shapes if dims is None else self.shapes(dims))
-        return self.result(name, x.dtype if gives is None else gives, shapes, spread or x.spread)
+        return self.result(name, x.dtype if gives is None else gives, shapes, bounds or x.bounds)
 
 
 def broadcast(*operands: Tensor | list[Shape]) -> list[Shape]:
@@ -378,7 +386,7 @@ def broadcast(*operands: Tensor | list[Shape]) -> list[Shape]:
     try:
         return [np.broadcast_shapes(*shapes) for shapes in zip(*columns)]
     except ValueError:
-        raise Misfit from None
+        raise Rejected from None
 
 
 def replaced(dims: Sequence[_T], axis: int, *new: _T) -> list[_T]:

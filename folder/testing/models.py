@@ -1,4 +1,4 @@
-"""From a few numbers to a model. Any list of moves gives a valid one, so shrinking can drop any."""
+"""From a few numbers to a model. Any list of steps gives a valid one, so shrinking can drop any."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from typing import NamedTuple
 from onnx import NodeProto, ValueInfoProto, helper
 from onnx.defs import onnx_opset_version
 
-from folder.testing.draft import ALL, Draft, DTypes, Model, Size, Tensor
 from folder.testing.examples import Example
-from folder.testing.steps import STEPS, take
+from folder.testing.generator import ALL, DTypes, Generator, Model, Size, Tensor
+from folder.testing.steps import STEPS, add_step
 from folder.testing.steps.control import FUNCTION_DOMAIN
 
 _OPSETS = (18, 21, 13, 17, 23, 15, 14, 19, 12, 11, 10, 9, 8, 7)
@@ -19,15 +19,15 @@ OPSETS = tuple(each for each in _OPSETS if each <= onnx_opset_version())
 _DYNAMIC_FEEDS, _STATIC_FEEDS = 4, 2
 
 
-class Move(NamedTuple):
-    step: str
+class StepSpec(NamedTuple):
+    name: str
     seed: int
-    linked: bool = True
-    inner: int = 3
+    reuses: bool = True
+    body_steps: int = 3
 
 
 @dataclass(frozen=True)
-class Palette:
+class Config:
     """What a graph may be made of."""
 
     ops: frozenset[str] | None = None
@@ -45,19 +45,19 @@ class Palette:
             for _ in range(step.weight)
         ]
 
-    def build(self, opset: int, seed: int, moves: Iterable[Move]) -> Example:
+    def build(self, opset: int, seed: int, steps: Iterable[StepSpec]) -> Example:
         random = Random(seed)
         sizes = _dynamic_dims(random) if self.dynamic and seed % 5 else {}
         ir_version = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
         if opset <= 9:
             ir_version = random.choice([3, 4])
         feeds = _DYNAMIC_FEEDS if sizes else _STATIC_FEEDS
-        draft = Draft(Model(opset, ir_version, feeds, sizes, self.ops, self.dtypes))
-        for move in moves:
-            draft.random = Random(f"{move.step} {move.seed}")
-            draft.linked, draft.inner = move.linked, move.inner
-            take(draft, move.step)
-        return _finish(draft)
+        g = Generator(Model(opset, ir_version, feeds, sizes, self.ops, self.dtypes))
+        for spec in steps:
+            g.random = Random(f"{spec.name} {spec.seed}")
+            g.reuses, g.body_steps = spec.reuses, spec.body_steps
+            add_step(g, spec.name)
+        return _finish(g)
 
 
 def _dynamic_dims(random: Random) -> dict[Size, str]:
@@ -76,18 +76,18 @@ def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
             yield from all_nodes(attribute.g.node)
 
 
-def _outputs(draft: Draft) -> list[Tensor]:
+def _outputs(g: Generator) -> list[Tensor]:
     """What nothing reads, but for a few values that are left dead."""
-    read = {name for node in all_nodes(draft.nodes) for name in node.input}
-    unread = [x for x in draft.pool if x.name not in read and x.name.startswith("v")]
-    outputs = [x for x in unread if x.tag % 16] + draft.exported or unread or draft.pool[-1:]
+    read = {name for node in all_nodes(g.nodes) for name in node.input}
+    unread = [x for x in g.pool if x.name not in read and x.name.startswith("v")]
+    outputs = [x for x in unread if x.tag % 16] + g.exported or unread or g.pool[-1:]
     if not outputs:
-        outputs = [draft.leaf(draft.model.dtypes[0], draft.fixed(1), constant=0)]
+        outputs = [g.leaf(g.model.dtypes[0], g.fixed(1), constant=0)]
     return list({x.name: x for x in outputs}.values())
 
 
-def _finish(draft: Draft) -> Example:
-    model, outputs = draft.model, _outputs(draft)
+def _finish(g: Generator) -> Example:
+    model, outputs = g.model, _outputs(g)
     inputs: Sequence[ValueInfoProto] = model.inputs
     if model.ir_version == 3:
         listed = (helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in model.weights)
@@ -96,7 +96,7 @@ def _finish(draft: Draft) -> Example:
     declared = {info.name: info for info in inputs}
     ends = [declared.get(x.name) or x.info() for x in outputs]
     graph = helper.make_graph(
-        draft.nodes, "example", inputs, ends, model.weights, value_info=draft.annotations
+        g.nodes, "example", inputs, ends, model.weights, value_info=g.annotations
     )
     opsets = [helper.make_opsetid("", model.opset)]
     opsets += [helper.make_opsetid(FUNCTION_DOMAIN, 1)] * bool(model.functions)
@@ -107,4 +107,4 @@ def _finish(draft: Draft) -> Example:
         {name: array for name, arrays in model.fed if (array := arrays[feed]) is not None}
         for feed in range(model.feeds)
     ]
-    return Example(proto, feeds, {x.name: 2 * x.spread.error for x in outputs})
+    return Example(proto, feeds, {x.name: 2 * x.bounds.error for x in outputs})

@@ -1,0 +1,141 @@
+"""What looks as if it could be simplified, and sometimes can."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+from onnx import NodeProto
+
+from folder.ops.onnx.messages import required_code
+from folder.testing.bounds import UNIT, Bounds, require
+from folder.testing.generator import (
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT64,
+    SINGLE,
+    WIDE,
+    Generator,
+    Tensor,
+    broadcast,
+    code,
+    is_static,
+    replaced,
+)
+from folder.testing.steps import shape_chains
+from folder.testing.steps.arithmetic import combine
+from folder.testing.steps.catalog import STEPS, add_step, step
+
+_ON_LARGE_VALUES = {"Transpose", "Identity", "Cast", "Add", "Mul", "Neg", "Slice", "ReduceSum"}
+
+
+@step("Add Sub Mul", 2)
+def neutral(g: Generator, op: str) -> None:
+    """x + 0 and x * 1, but also x * 0, 0 - x, x - x, and a 1 that broadcasts x."""
+    x = g.pick(WIDE)
+    dims = g.one_of(
+        [], g.broadcastable(x.dims), [*g.fixed(g.between(1, 2)), *g.broadcastable(x.dims)]
+    )
+    y = x if g.chance(0.15) else g.leaf(x.dtype, dims, [g.one_of(0, 1)], constant=1)
+    combine(g, op, *g.one_of((x, y), (y, x)))
+
+
+@step("Div")
+def signed_zeros(g: Generator, op: str) -> None:
+    """0.0 and -0.0 are equal, but are not the same weight."""
+    x = g.pick(FLOATS, exact=True)
+    for zero in (0.0, -0.0):
+        y = g.constant([zero], x.dtype)
+        g.op(op, x, y, shapes=broadcast(x, y), bounds=Bounds(0, special=True))
+
+
+@step("Log")
+def tiny_epsilon(g: Generator, op: str) -> None:
+    x = g.op("Abs", g.pick(FLOATS, exact=True, moderate=True))
+    [shifted] = g.node("Add", x, g.constant(1e-9, x.dtype))
+    g.result(g.node(op, shifted)[0], x.dtype, x.shapes, x.bounds.through(0, 21))
+
+
+@step("Cast")
+def lossy_round_trip(g: Generator, op: str) -> None:
+    require(FLOAT16 in g.model.dtypes)
+    x = g.leaf(g.dtype(SINGLE), [g.dim()], [1.004, 3.14159, -1000.7, 0.1])
+    narrow = g.one_of(FLOAT16, np.dtype(ml_dtypes.bfloat16)) if g.opset >= 13 else FLOAT16
+    [name] = g.node(op, *g.node(op, x, to=required_code(narrow)), to=code(FLOAT32))
+    g.result(name, FLOAT32, x.shapes, Bounds(1004, 0))
+
+
+@step("Identity", 6)
+def duplicate(g: Generator, op: str) -> None:
+    """A node or a constant for the second time."""
+    makers = {node.output[0]: node for node in g.nodes if len(node.output) == 1}
+    x = g.find(lambda x: x.name in makers or x.name.startswith("w"))
+    if x and x.name in makers:
+        node = NodeProto()
+        node.CopyFrom(makers[x.name])
+        node.output[0] = g.name()
+        g.nodes.append(node)
+        g.add_to_pool(replace(x, name=node.output[0], tag=x.tag + 1))
+    elif x and x.known:
+        g.op(op, g.add_to_pool(g.constant(x.known[0])))
+    require(x)
+
+
+@step("Identity", 3)
+def exported(g: Generator, op: str) -> None:
+    """An output that is also read, or is an input or a constant."""
+    g.exported.append(g.pick())
+
+
+@step("Shape", 2)
+def stale_annotation(g: Generator, op: str) -> None:
+    """The dims were made dynamic by hand, and an annotation still has the old sizes."""
+    x = g.pick(WIDE, fits=lambda x: x.name.startswith("x") and not all(map(is_static, x.dims)))
+    require(not g.depth)
+    hidden = replace(x, name=g.node("Neg", x)[0])
+    g.annotations.append(hidden.info(x.shapes[0]))
+    shape_chains.shape_of(g, hidden)
+
+
+@step("ConstantOfShape Expand")
+def large_constant(g: Generator, op: str) -> None:
+    """A few bytes that describe more than the growth budget."""
+    dtype, shape = g.dtype(FLOATS), [g.between(60, 90), 90]
+    if op == "Expand":
+        x = g.op(op, g.leaf(dtype, g.fixed(90), constant=1), dims=g.fixed(*shape), shape=shape)
+    else:
+        x = g.result(g.node(op, input=shape)[0], FLOAT32, g.shapes(g.fixed(*shape)), UNIT)
+    g.pool.remove(x)  # Other steps would be slow on it.
+    g.exported.append(x)
+
+
+@step("Tile", 3)
+def large_values(g: Generator, op: str) -> None:
+    """Other steps work on a constant that is large enough to be computed late, and not stored."""
+    first, small = len(g.pool), g.constant(g.array(g.dtype(WIDE), (3, 4), [-1, 0, 1, 2]))
+    g.op(op, small, g.constant([20, 20], INT64), dims=g.fixed(60, 80))
+    names = [name for name, each in STEPS.items() if each.op in _ON_LARGE_VALUES]
+    for _ in range(g.between(1, 3)):
+        add_step(g, g.one_of(*names))
+    for x in [x for x in g.pool[first:] if x.size > 1000]:
+        g.pool.remove(x)  # The remaining steps would be slow on it.
+        if x.nonempty and g.chance(0.7):
+            axis = x.dims.index(max(x.dims))
+            g.op("Gather", x, g.constant(0, INT64), dims=replaced(x.dims, axis), axis=axis)
+
+
+def _draw(g: Generator, op: str, like: Tensor) -> str:
+    if op == "Dropout":
+        return g.node(op, like, ratio=np.array(0.5, FLOAT32), training_mode=np.array(True))[0]
+    return (g.node(op, like) if "Like" in op else g.node(op, shape=list(like.shapes[0])))[0]
+
+
+@step("RandomUniform RandomNormal RandomUniformLike RandomNormalLike Dropout")
+def two_draws(g: Generator, op: str) -> None:
+    """Only whether they differ is seen, which is all but certain, so runtimes can be compared."""
+    require(g.opset < 22 or op == "Dropout")  # ONNX Runtime has no kernels for the later versions.
+    like = g.constant(np.ones(64), g.dtype(SINGLE))
+    [gap] = g.node("Sub", _draw(g, op, like), _draw(g, op, like))
+    [total] = g.node("ReduceL1", gap, keepdims=0)
+    g.result(g.node("Greater", total, g.constant(0, FLOAT32))[0], BOOL, g.shapes([]), UNIT)
