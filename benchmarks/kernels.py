@@ -1,14 +1,18 @@
 """The numba kernels beside their NumPy twins: python benchmarks/kernels.py.
 
-First on 16 M elements, then at the small sizes where a call begins to repay its overhead.
+First on 16 M elements, then at the small sizes where a call begins to repay its overhead. Last
+comes TransData, whose twins are NumPy's pad, reshape and transpose. Name `large`, `small` or
+`layouts` to run only those tables.
 """
 
 import statistics
+import sys
 import timeit
 
 import ml_dtypes
 import numpy as np
 
+from folder.ops.ge.formats import trans_data
 from folder_kernels import NUMPY, Kernels, reusing_buffers
 
 SIDE = 4096
@@ -22,6 +26,9 @@ def chain(k, x, column):
 def call(kernels, kernel, arguments):
     if kernel == "chain":
         return chain(kernels.chained(), *arguments)
+    if kernel == "TransData":
+        x, source, target, shape = arguments
+        return trans_data(kernels, x, src_format=source, dst_format=target, dst_shape=shape)
     return getattr(kernels, kernel)(*arguments)
 
 
@@ -91,6 +98,36 @@ def small():
         print(f"| {side * side * 4 / 1024:.0f} KiB | {slow * 1e6:.0f} | {fast * 1e6:.0f} |")
 
 
+LAYOUTS = [
+    ("NCHW", "NC1HWC0", (16, 250, 56, 56)),
+    ("NHWC", "NC1HWC0", (16, 56, 56, 250)),
+    ("HWCN", "NC1HWC0", (14, 14, 250, 256)),
+    ("NCHW", "FRACTAL_Z", (1024, 1024, 3, 3)),
+    ("NCHW", "FRACTAL_Z", (1000, 1000, 3, 3)),
+    ("NHWC", "FRACTAL_Z", (1000, 3, 3, 1000)),
+    ("HWCN", "FRACTAL_Z", (3, 3, 1000, 1000)),
+    ("ND", "FRACTAL_NZ", (4096, 4096)),
+    ("ND", "FRACTAL_NZ", (4090, 4090)),
+]
+
+
+def layouts():
+    print(
+        "\n| float16 | from | to | NumPy ms | numba ms | times NumPy |\n|---|---|---|--:|--:|--:|"
+    )
+    ratios = []
+    for plain, blocked, shape in LAYOUTS:
+        x = np.random.default_rng(0).integers(0, 1 << 14, shape, np.uint16).view(FLOAT16)
+        y = call(NUMPY, "TransData", (x, plain, blocked, None))
+        for arguments in ((x, plain, blocked, None), (y, blocked, plain, shape)):
+            slow, fast = both("TransData", arguments)
+            ratios.append(slow / fast)
+            times = f"{slow * 1e3:.1f} | {fast * 1e3:.1f} | {slow / fast:.1f}"
+            print(f"| {list(shape)} | {arguments[1]} | {arguments[2]} | {times} |", flush=True)
+    print(f"\ngeometric mean: {statistics.geometric_mean(ratios):.1f}")
+
+
 if __name__ == "__main__":
-    large()
-    small()
+    for table in (large, small, layouts):
+        if table.__name__ in sys.argv or len(sys.argv) == 1:
+            table()

@@ -1,4 +1,4 @@
-"""Tiling and padding, which dialects share."""
+"""Tiling, padding and the names of layouts, which dialects share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,9 @@ import numpy as np
 from folder.ir.constants import Array
 from folder.ops.op import Invalid, Unsupported
 from folder_kernels import Kernels
+
+BLOCKED = frozenset({"NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ"})
+"""GraphEngine's layouts whose dims are not the logical ones."""
 
 
 def tile(k: Kernels, x: Array, repeats: Sequence[int]) -> Array:

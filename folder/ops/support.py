@@ -34,7 +34,8 @@ def supported() -> list[Support]:
     changes = defaultdict(set, {key: set(versions) for key, versions in standard.items()})
     for op in registry.declared():
         changes[op.domain, op.name].add(max(op.since, min(standard[op.domain, op.name], default=0)))
-    rows = []
+    # It is read as an input with a default, which `freeze_initializers` folds.
+    rows = [Support("tf", "PlaceholderWithDefault", 1, None, "kernels", "depends")]
     for (domain, name), versions in sorted(changes.items()):
         fallbacks = standard[domain, name]
         manners = {
@@ -45,4 +46,4 @@ def supported() -> list[Support]:
             if manner := manners[since]:
                 until = following and following - 1
                 rows.append(Support(domain or "ai.onnx", name, since, until, *manner))
-    return rows
+    return sorted(rows, key=lambda row: (row.domain, row.op))

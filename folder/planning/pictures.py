@@ -6,12 +6,17 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from folder.ir.nodes import Node
 from folder.ops import ge
-from folder.planning.parts import Part
+from folder.planning.parts import Part, is_boundary
 
 _FILLS = ("#cfe3f7", "#fde2bd", "#d5ecd0", "#ead5ee", "#f8d3d3", "#e4e4e4")
 _LINES_IN_A_LABEL = 5
 _LONGEST_NAME = 44
+
+
+def _does_work(node: Node) -> bool:
+    return node.is_op and not (is_boundary(node, ge.END) or is_boundary(node, ge.PLACEHOLDER))
 
 
 def _plain(text: str) -> str:
@@ -46,7 +51,7 @@ def partitions_dot(parts: Sequence[Part], inputs: Collection[str]) -> str:
     ]
     edges: dict[tuple[str, str], list[str]] = defaultdict(list)
     for at, part in enumerate(parts):
-        ops = Counter(n.op_type for n in part.graph.nodes() if n.is_op and n.domain != ge.DOMAIN)
+        ops = Counter(n.op_type for n in part.graph.nodes() if _does_work(n))
         label = _label([part.name, *_few([f"{n:,} {_short(op)}" for op, n in ops.most_common()])])
         fill = _FILLS[engines[part.engine] % len(_FILLS)]
         lines.append(f'  p{at} [label={label}, fillcolor="{fill}"];')

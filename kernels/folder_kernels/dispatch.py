@@ -16,7 +16,7 @@ Mode: TypeAlias = Literal["auto", "numba", "numpy"]
 LARGE_BYTES = 1 << 18
 """Below this, laying out a call takes longer than the faster loop saves."""
 
-_MOVERS = frozenset({"copy", "concat", "gather", "where"})
+_MOVERS = frozenset({"copy", "concat", "gather", "where", "block", "unblock"})
 # NumPy has SIMD routines for these, and numba calls the C library for each element.
 _FASTER_IN_NUMPY = frozenset(
     {"expm1", "log", "log1p", "power", "sin", "cos", "tan", "arcsin", "arccos", "arctan"}
@@ -93,6 +93,18 @@ class Kernels:
         view = x.transpose(order)
         return self.copy(view) if isinstance(view, np.ndarray) else view
 
+    def block(self, x: Array, shape: Sequence[int], order: Sequence[int]) -> Array:
+        """`x[a, b, c]`, with its last axis cut into blocks and zeros added to fill `shape`, which
+        is `(a, b, blocks, lanes)`. The result has the first three of those axes in `order`."""
+        _check_blocks(x.shape, shape, order)
+        return self._run("block", math.prod(shape) * x.itemsize, [x.dtype], x, shape, order)
+
+    def unblock(self, x: Array, shape: Sequence[int], order: Sequence[int]) -> Array:
+        """`x[a, b, blocks, lanes]`, with its blocks joined and cut down to `shape`, which is
+        `(a, b, c)`. The result has those axes in `order`."""
+        _check_blocks(shape, x.shape, order)
+        return self._run("unblock", math.prod(shape) * x.itemsize, [x.dtype], x, shape, order)
+
     def concat(self, parts: Sequence[Array], axis: int) -> Array:
         first = parts[0]
         axis = np.lib.array_utils.normalize_axis_index(axis, first.ndim)
@@ -166,6 +178,13 @@ def _supports(kernel: str | None, dtypes: Sequence[DType]) -> bool:
     if kernel == "dequantize" and dtypes[0].kind not in "iu":
         return False
     return kernel is not None and all(dtype in COMPILED for dtype in dtypes)
+
+
+def _check_blocks(plain: Sequence[int], blocked: Sequence[int], order: Sequence[int]) -> None:
+    (a, b, c), (rows, columns, blocks, lanes) = plain, blocked
+    fits = 0 <= a <= rows and 0 <= b <= columns and c >= 0 and lanes > 0
+    if not fits or blocks != -(-c // lanes) or sorted(order) != [0, 1, 2]:
+        raise KernelError(f"{list(plain)} does not go into the blocks {list(blocked)}")
 
 
 def _computed(argument: Any) -> Any:

@@ -58,6 +58,17 @@ def copy(x: Array) -> Array:
     return x.copy(order="C")
 
 
+def block(x: Array, shape: Sequence[int], order: Sequence[int]) -> Array:
+    margins = [(0, full - n) for n, full in zip(x.shape, (*shape[:2], shape[2] * shape[3]))]
+    padded = np.pad(x, margins) if any(after for _, after in margins) else x
+    return copy(padded.reshape(shape).transpose(*order, 3))
+
+
+def unblock(x: Array, shape: Sequence[int], order: Sequence[int]) -> Array:
+    joined = x.reshape(*x.shape[:2], x.shape[2] * x.shape[3])
+    return np.ascontiguousarray(joined[tuple(map(slice, shape))].transpose(order))
+
+
 def concat(parts: Sequence[Array], axis: int) -> Array:
     return np.concatenate(parts, axis)
 

@@ -4,6 +4,7 @@ These functions lay out the work, and the machine code of `folder_kernels.loops`
 gets addresses and a range of jobs, so rank and strides make no new variants and threads can share.
 """
 
+from folder_kernels.compiled.blocks import block, unblock
 from folder_kernels.compiled.elementwise import (
     binary,
     cast,
@@ -20,6 +21,7 @@ from folder_kernels.compiled.reduction import reduce, scan
 __all__ = [
     "arange",
     "binary",
+    "block",
     "cast",
     "concat",
     "copy",
@@ -31,6 +33,7 @@ __all__ = [
     "scan",
     "scatter",
     "unary",
+    "unblock",
     "unpack",
     "where",
 ]

@@ -10,9 +10,11 @@ from numba.extending import intrinsic
 from folder_kernels.loops.compiler import INTEGER, Loop, pointer
 
 _LINE = 64
+SQUARE_SIDES = {1: 16, 2: 8, 4: 8, 8: 4}
+"""By item size: the square that is transposed in registers."""
 
 
-def _square(side: int) -> Any:
+def square(side: int) -> Any:
     @intrinsic
     def transpose(_: Any, x: Any, at: Any, step: Any, y: Any, to: Any, pitch: Any) -> Any:
         """`y[to + i * pitch + j] = x[at + j * step + i]` for i and j below `side`, in registers."""
@@ -55,8 +57,8 @@ def _prefetch(_: Any, x: Any, at: Any) -> Any:
 def tile(dtype: str) -> Loop:
     """Strides are in bytes. Squares are transposed in registers where rows are adjacent in `x`."""
     size = pointer(dtype).dtype.bitwidth // 8
-    side = {1: 16, 2: 8, 4: 8, 8: 4}[size]
-    transpose, squares_per_line = _square(side), _LINE // (side * size)
+    side = SQUARE_SIDES[size]
+    transpose, squares_per_line = square(side), _LINE // (side * size)
 
     def gather(rows: int, columns: int, y: Any, pitch: int, x: Any, down: int, right: int) -> None:
         pitch, down, right = pitch // size, down // size, right // size

@@ -1,0 +1,17 @@
+"""The domain "ge", which graphs of either dialect may use."""
+
+from typing import TypeVar
+
+from folder.ops.op import Unsupported
+from folder.ops.registry import Domain
+
+DOMAIN = "ge"
+GE = Domain(DOMAIN)
+
+_T = TypeVar("_T")
+
+
+def required(name: str, attribute: _T | None) -> _T:
+    if attribute is None:
+        raise Unsupported(f"it needs the attribute {name!r}")
+    return attribute
