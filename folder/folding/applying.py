@@ -113,10 +113,9 @@ class Application:
     def _edit(self) -> None:
         editor, root, last, graph = self.editor, self.root, self.last, self.replacer.graph
         self.replacer.scope.policy.harmless.update(self.proposal.dead)
-        first = min(self.pairs, key=lambda each: each.order)
         for node in self.proposal.nodes:
             if node is not last:
-                editor.add(node, first)
+                editor.add(node, self.proposal.places[node])
         if last:
             for old, new in zip(root.outputs, last.outputs):
                 new.replacement = old

@@ -35,6 +35,8 @@ class Proposal(NamedTuple):
     origins: Mapping[Value, Value]
     dead: list[Node]
     """The producers of the replaced values, and then the nodes that die with them."""
+    places: Mapping[Node, Node]
+    """For each new node: the first replaced one that needs it, before which it goes."""
 
 
 def propose(
@@ -85,7 +87,7 @@ def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
     if not results:
         return None
     nodes = _new_nodes(results.values())
-    needed = {v.node for v in [*results.values(), *(x for n in nodes for x in n.inputs)] if v}
+    needed = _places(results, nodes)
     replaced = list(dict.fromkeys(value.node for value in results))
     _check_place(scope, replaced, nodes, needed)
     _check_types(results, nodes, match)
@@ -96,7 +98,7 @@ def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
             if inner not in dead and inner not in needed and not inner.outputs[0].fact.known:
                 raise Rejected(f"{inner.label!r} has another reader")
     origins = {**_origins(nodes, match), **b.origins}
-    return Proposal(rule, results, nodes, b.templates, origins, replaced + dead)
+    return Proposal(rule, results, nodes, b.templates, origins, replaced + dead, needed)
 
 
 def _argument(b: Builder, bound: Any) -> Any:
@@ -137,12 +139,29 @@ def _new_nodes(results: Iterable[Value]) -> list[Node]:
     return list(found)
 
 
-def _check_place(scope: Scope, replaced: list[Node], nodes: list[Node], needed: set[Node]) -> None:
-    graph, first = scope.graph, min(node.order for node in replaced)
-    for node in needed:
+def _places(results: Mapping[Value, Value], nodes: list[Node]) -> dict[Node, Node]:
+    """For each node that the replacement is made of or reads: the first old one that needs it."""
+    places: dict[Node, Node] = {}
+
+    def need(node: Node, place: Node) -> None:
+        places[node] = min(places.get(node, place), place, key=lambda each: each.order)
+
+    for old, new in results.items():
+        need(new.node, old.node)
+    for node in reversed(nodes):
+        for value in filter(None, node.inputs):
+            need(value.node, places[node])
+    return places
+
+
+def _check_place(
+    scope: Scope, replaced: list[Node], nodes: list[Node], needed: Mapping[Node, Node]
+) -> None:
+    graph = scope.graph
+    for node, place in needed.items():
         if node.order and node not in graph:
             raise Rejected("it reads a value that is not in this graph")
-        if node.order >= first and (node.is_op or any(graph.predecessors(node))):
+        if node.order >= place.order and (node.is_op or any(graph.predecessors(node))):
             raise Rejected("it reads a value that comes after what it replaces")
     if scope.anchors and scope.anchors.gates.depth(replaced[0]):
         for node in nodes:
