@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from hypothesis import strategies as st
+from networkx.utils import UnionFind
 
 import folder
 
@@ -60,13 +61,11 @@ def addresses(plan, name):
 
 
 def assert_sound(plan):
-    """Tensors that live together share bytes only as views of one tensor, and where they say."""
+    """Tensors that live together share bytes only as views or in place, and where they say."""
 
-    def root(name):
-        while name in plan.views:
-            name = plan.views[name].parent
-        return name
-
+    root = UnionFind(plan.tensors)
+    for pair in [*plan.overwrites.items(), *((n, view.parent) for n, view in plan.views.items())]:
+        root.union(*pair)
     taken = {name: set(addresses(plan, name).ravel().tolist()) for name in plan.tensors}
     for name, tensor in plan.tensors.items():
         assert len(taken[name]) == tensor.size
@@ -76,15 +75,37 @@ def assert_sound(plan):
             assert addresses(plan, view.parent)[view.coordinates][0] == plan.offsets[name]
         else:
             assert plan.offsets[name] % plan.alignment == 0
+    for result, operand in plan.overwrites.items():
+        assert np.array_equal(addresses(plan, result), addresses(plan, operand))
+        step = plan.tensors[result].first
+        assert plan.tensors[operand].last == step
+        for name, other in plan.tensors.items():
+            if other.first < step <= other.last and name != operand:
+                assert taken[name].isdisjoint(taken[result]), f"{result} overwrites {name}"
     for (a, x), (b, y) in itertools.combinations(plan.tensors.items(), 2):
-        if x.first <= y.last and y.first <= x.last and root(a) != root(b):
+        if x.first <= y.last and y.first <= x.last and root[a] != root[b]:
             assert taken[a].isdisjoint(taken[b]), f"{a} and {b} overlap"
-    live = (
+    live = [
         set().union(*(taken[name] for name, t in plan.tensors.items() if t.first <= at <= t.last))
         for at in range(len(plan.steps))
-    )
+    ]
+    if plan.lower_bound:
+        at_peak = set().union(*(taken[name] for name in plan.live_at_peak))
+        assert len(at_peak) == plan.lower_bound
     assert plan.lower_bound == max(map(len, live), default=0) <= plan.size
     assert plan.size <= plan.size_without_reuse
+
+
+def plan_options():
+    mostly = st.sampled_from([True, True, False])
+    return st.fixed_dictionaries(
+        {
+            "views": mostly,
+            "in_place": mostly,
+            "strided": st.booleans(),
+            "align_views": st.booleans(),
+        }
+    )
 
 
 @st.composite
@@ -107,7 +128,9 @@ def graphs_of_views(draw):
         def resized(size, shape=shape, axis=axis):
             return tuple(size if at == axis % len(shape) else n for at, n in enumerate(shape))
 
-        kind = draw(st.sampled_from(["Concat", "Add", "Concat", "Split", "Slice", "Reshape"]))
+        kind = draw(
+            st.sampled_from(["Concat", "Add", "Sub", "Concat", "Split", "Slice", "Reshape"])
+        )
         if kind == "Concat" and np.prod(shape) < 200:
             fitting = [
                 v for v, s in shapes.items() if len(s) == len(shape) and s == resized(s[axis])
@@ -124,6 +147,10 @@ def graphs_of_views(draw):
             start, by = draw(st.integers(0, shape[axis] - 1)), draw(st.sampled_from([1, 2, -1, -2]))
             bounds = map(integers, (start, 10**6 * by, axis, by))
             shapes[build.op("Slice", x, *bounds)] = resized(len(range(shape[axis])[start::by]))
+        elif kind == "Sub":
+            fitting = [v for v, s in shapes.items() if s in (shape, resized(1))]
+            operands = draw(st.permutations([x, draw(st.sampled_from(fitting[::-1]))]))
+            shapes[build.op("Sub", *operands)] = shape
         elif kind == "Reshape":
             target = draw(st.sampled_from([(1, *shape), shape[::-1], (int(np.prod(shape)),)]))
             shapes[build.op("Reshape", x, integers(*target), allowzero=1)] = target

@@ -200,6 +200,10 @@ def plugin_rules() -> list[Any]:
 def _growth(text: str) -> int | str | None:
     if (word := text.strip().lower()) in ("auto", "none"):
         return None if word == "none" else word
-    if not (match := re.fullmatch(r"(\d{1,19}(?:\.\d+)?) ?([kmg]i?)?b?", word)):
-        raise FolderError(f"--max-growth {text!r}: write bytes, as in 500000, 2MB or none")
+    return byte_count("--max-growth", text, "500000, 2MB or none")
+
+
+def byte_count(flag: str, text: str, examples: str = "500000 or 2MB") -> int:
+    if not (match := re.fullmatch(r"(\d{1,19}(?:\.\d+)?) ?([kmg]i?)?b?", text.strip().lower())):
+        raise FolderError(f"{flag} {text!r}: write bytes, as in {examples}")
     return int(float(match[1]) * _UNITS[match[2] or ""])

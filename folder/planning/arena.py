@@ -6,7 +6,7 @@ last input is made, others may use its bytes.
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,10 +16,13 @@ import numpy as np
 from folder.ir.constants import Array
 from folder.ir.nodes import Value
 from folder.planning.lifetimes import Tensor
-from folder.planning.subtensors import Alias, Position, positions
+from folder.planning.subtensors import Alias, Alignments, Position, positions
+from folder.planning.sweep import Request, sweep
 
 _SHORT_LIFE = 256
-"""Tensors that live longer are few, and are searched apart."""
+"""Pieces are searched in classes: those that live up to this long, up to 16 times that, ..."""
+_CROWD = 512
+"""Where a piece meets more earlier ones than this on average, seeking gaps would be quadratic."""
 _RETRIES = 24
 _EFFORT = 40_000
 """How many tensors may be placed in search of a better plan. A count keeps plans reproducible."""
@@ -31,6 +34,8 @@ class Layout(NamedTuple):
     lower_bound: int
     offsets: dict[Value, int]
     positions: dict[Value, Position]
+    peak: int
+    """The first step at which the lower bound is reached."""
     is_tight: bool
     """Only padding keeps it from the lower bound."""
 
@@ -55,11 +60,21 @@ class _Block:
 
 
 class Packer:
-    def __init__(self, tensors: Mapping[Value, Tensor], alignment: int) -> None:
-        self.tensors, self.alignment, self.effort = tensors, alignment, _EFFORT
+    def __init__(self, tensors: Mapping[Value, Tensor], alignments: Alignments) -> None:
+        self.tensors, self.alignments, self.effort = tensors, alignments, _EFFORT
+        self.alignment = alignments.tensors
 
-    def best(self, aliases: list[Alias]) -> Layout:
+    def best(self, *choices: list[Alias]) -> Layout:
+        """The smallest arena from these lists, each of which is a part of the one before."""
+        layout = self._pruned(choices[0])
+        for before, aliases in itertools.pairwise(choices):
+            if len(aliases) < len(before) and layout.size > layout.lower_bound:
+                layout = min(layout, self._pruned(aliases), key=lambda each: each.size)
+        return layout
+
+    def _pruned(self, aliases: list[Alias]) -> Layout:
         """With those of `aliases` that do not make the arena grow."""
+        self.effort = _EFFORT
         layout = self.pack(aliases)
         if not aliases or layout.size == layout.lower_bound:  # Fewer aliases never lower the bound.
             return layout
@@ -95,16 +110,17 @@ class Packer:
         return layout
 
     def pack(self, aliases: Collection[Alias]) -> Layout:
-        places = positions(self.tensors, aliases)
+        places = positions(self.tensors, aliases, self.alignments)
         families = defaultdict(list)
         for value, tensor in self.tensors.items():
             if tensor.size:
                 families[places[value].root].append((tensor, places[value]))
         blocks = [self._block(root, family) for root, family in families.items()]
-        bound, padded = _peaks(families.values(), self.alignment)
-        size, starts = self._search(blocks, padded)
+        exact, padded = _profile(families.values(), self.alignment)
+        bound, enough = max(exact), max(padded)
+        size, starts = self._sweep(blocks) if _is_crowded(blocks) else self._search(blocks, enough)
         offsets = {v: starts.get(places[v].root, 0) + places[v].offset for v in self.tensors}
-        return Layout(size, bound, offsets, places, size <= padded)
+        return Layout(size, bound, offsets, places, exact.index(bound), size <= enough)
 
     def _block(self, root: Value, family: list[tuple[Tensor, Position]]) -> _Block:
         pieces = [_Piece(*_span(t, place), t.first, t.last) for t, place in family]
@@ -112,6 +128,18 @@ class Packer:
         whole = self.tensors[root]
         alignment = math.lcm(self.alignment, whole.dtype.itemsize)
         return _Block(root, whole.size, alignment, _merged(pieces), first, last)
+
+    def _sweep(self, blocks: list[_Block]) -> tuple[int, dict[Value, int]]:
+        """Forwards or backwards in time. A block holds all of its bytes while any of them live."""
+        self.effort -= 2 * len(self.tensors)
+        alignment = math.lcm(*{block.alignment for block in blocks})
+        forwards = [Request(block.size, block.first, block.last) for block in blocks]
+        backwards = [Request(size, -last, -first) for size, first, last in forwards]
+        size, starts = min(
+            (max(start + block.size for start, block in zip(starts, blocks)), starts)
+            for starts in (sweep(forwards, alignment), sweep(backwards, alignment))
+        )
+        return size, {block.root: start for block, start in zip(blocks, starts)}
 
     def _search(self, blocks: list[_Block], enough: int) -> tuple[int, dict[Value, int]]:
         """Largest first. If that falls short: other orders, then those that stuck out go first."""
@@ -143,15 +171,32 @@ class Packer:
         return best[0], best[1]
 
 
+def _is_crowded(blocks: list[_Block]) -> bool:
+    lives = [(piece.first, piece.last) for block in blocks for piece in block.pieces]
+    first, last = np.sort(np.array(lives, np.int64).reshape(-1, 2), axis=0).T
+    meetings = np.arange(len(lives)) - last.searchsorted(first)
+    return int(meetings.sum()) > _CROWD * len(lives)
+
+
+def _longest_life(piece: _Piece) -> int:
+    """Of the pieces in its class."""
+    life = _SHORT_LIFE
+    while life < piece.last - piece.first:
+        life *= 16
+    return life
+
+
 class _Board:
     """All pieces, by first step, so that those which live at some time are quick to find."""
 
     def __init__(self, blocks: list[_Block]) -> None:
         owned = [(piece, block) for block in blocks for piece in block.pieces]
-        owned.sort(key=lambda x: (x[0].last - x[0].first > _SHORT_LIFE, x[0].first))
+        owned.sort(key=lambda x: (_longest_life(x[0]), x[0].first))
         columns = np.array([piece for piece, _ in owned], np.int64).reshape(-1, 4).T.copy()
         self.low, self.high, self.first, self.last = columns
-        self.short = int(np.count_nonzero(self.last - self.first <= _SHORT_LIFE))
+        counts = Counter(_longest_life(piece) for piece, _ in owned)
+        bounds = itertools.pairwise([0, *itertools.accumulate(counts.values())])
+        self.classes = [(life, a, self.first[a:b]) for life, (a, b) in zip(counts, bounds)]
         self.rows = defaultdict(list)
         for row, (_, block) in enumerate(owned):
             self.rows[block].append(row)
@@ -168,13 +213,12 @@ class _Board:
 
     def _rivals(self, piece: _Piece) -> Array:
         """The rows of the pieces that are placed, and live while `piece` does."""
-        short, long = self.first[: self.short], self.first[self.short :]
-        begin, end = short.searchsorted((piece.first - _SHORT_LIFE, piece.last + 1))
-        ranges = (begin, end), (self.short, self.short + long.searchsorted(piece.last + 1))
-        found = [
-            a + ((self.last[a:b] >= piece.first) & (self.starts[a:b] >= 0)).nonzero()[0]
-            for a, b in ranges
-        ]
+        found = []
+        for life, row, firsts in self.classes:
+            a, b = (row + at for at in firsts.searchsorted((piece.first - life, piece.last + 1)))
+            found.append(
+                a + ((self.last[a:b] >= piece.first) & (self.starts[a:b] >= 0)).nonzero()[0]
+            )
         return np.concatenate(found)
 
     def _best_gap(self, block: _Block) -> int:
@@ -210,8 +254,10 @@ def _merged(pieces: list[_Piece]) -> list[_Piece]:
     return merged
 
 
-def _peaks(families: Collection[list[tuple[Tensor, Position]]], alignment: int) -> tuple[int, int]:
-    """The most bytes that live at once, and the same with each block rounded up."""
+def _profile(
+    families: Collection[list[tuple[Tensor, Position]]], alignment: int
+) -> tuple[list[int], list[int]]:
+    """The bytes that live at each step, and the same with each block rounded up."""
     end = max((tensor.last for family in families for tensor, _ in family), default=0)
     exact, padded = [0] * (end + 2), [0] * (end + 2)
     for family in families:
@@ -220,7 +266,7 @@ def _peaks(families: Collection[list[tuple[Tensor, Position]]], alignment: int) 
             exact[step] += live - before
             padded[step] += live + -live % alignment - before - -before % alignment
             before = live
-    return max(itertools.accumulate(exact)), max(itertools.accumulate(padded))
+    return list(itertools.accumulate(exact)), list(itertools.accumulate(padded))
 
 
 def _live_bytes(family: list[tuple[Tensor, Position]]) -> Iterator[tuple[int, int]]:

@@ -17,7 +17,7 @@ from folder.planning.subtensors import Join
 class Program(NamedTuple):
     graph: Graph
     skipped: frozenset[Node]
-    in_place: frozenset[Value]
+    shared: frozenset[Value]
     """Outputs that are there before their op runs."""
     joins: Mapping[Node, list[Join]]
     """What each Concat has still to copy."""
@@ -66,7 +66,7 @@ class Execution(Evaluator):
         if (result.dtype, result.shape) != (slot.dtype, slot.shape):
             found, planned = (f"{x.dtype}{list(x.shape)}" for x in (result, slot))
             raise NodeError(value.node, f"{value.name!r} is {found}, and was planned as {planned}")
-        if value not in self.program.in_place:
+        if value not in self.program.shared:
             slot[...] = result
         return slot
 

@@ -11,11 +11,11 @@ from folder.evaluation.gates import Gates
 from folder.evaluation.inference import Facts
 from folder.ir.constants import DType
 from folder.ir.errors import FolderError
-from folder.ir.facts import Fact, Type
+from folder.ir.facts import Fact
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
-
-_BY_DATA = "its size depends on data"
+from folder.ops.registry import dialect_of, lookup
+from folder.planning.causes import require_sizes, unsized
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,16 @@ class Tensor:
 
     def is_dense(self, strides: Sequence[int]) -> bool:
         return all(n == 1 or a == b for n, a, b in zip(self.shape, strides, self.dense_strides))
+
+
+def pin_annotations(graph: Graph, pinned: Mapping[str, int]) -> None:
+    """The result of an unknown op has the shape that the model declares, which may name dims."""
+    dialect = dialect_of(graph.header)
+    for node in graph.nodes() if pinned else ():
+        for value in node.outputs if node.is_op and not lookup(node, graph.header) else ():
+            if (port := value.declared) and (said := dialect.declared_type(port)) and said.shape:
+                shape = tuple(pinned.get(d, d) if isinstance(d, str) else d for d in said.shape)
+                value.declared = port._replace(type=said._replace(shape=shape))
 
 
 def gather_loops(graph: Graph) -> None:
@@ -61,13 +71,14 @@ def survey(
     graph: Graph, steps: Sequence[Node], facts: Facts
 ) -> tuple[dict[Value, Tensor], dict[str, str]]:
     """The tensors of the arena, and for each other result of an op the reason why it is not."""
-    gates, tensors, outside = Gates(graph), {}, {}
+    gates, causes, tensors, outside = Gates(graph), unsized(graph, facts), {}, {}
     # The nodes of a loop take turns, so what goes in or comes out lives through all of them.
     moments: dict[object, list[int]] = {}
     for step, node in enumerate(steps):
         moments.setdefault(gates.loops.get(node, node), []).append(step)
     spans = {node: moments[gates.loops.get(node, node)] for node in steps}
     last = _last_reads(graph, {node: span[-1] for node, span in spans.items()})
+    lacks_sizes = False
     for node, span in spans.items():
         for value in filter(lambda value: value.name, node.outputs):
             fact = facts[value]
@@ -75,51 +86,31 @@ def survey(
                 outside[value.name] = "it belongs to a while loop"
             elif reason := _obstacle(fact):
                 outside[value.name] = reason
+            elif value in causes:
+                outside[value.name] = causes[value]
+                lacks_sizes |= fact.dtype is not None
             else:
                 assert fact.dtype is not None and fact.static_shape is not None
                 life = span[0], last.get(value, span[-1])
                 tensors[value] = Tensor(fact.dtype, fact.static_shape, *life)
-    if _BY_DATA in outside.values():
-        _require_sizes(graph)
+    if lacks_sizes:
+        require_sizes(graph)
     return tensors, outside
 
 
 def _last_reads(graph: Graph, steps: Mapping[Node, int]) -> dict[Value | None, int]:
     last = {value: step for node, step in steps.items() for value in node.inputs}
-    # An input's default is handed on as it is, so it must stay for the input's readers.
-    defaults = (default for value in graph.inputs for default in value.node.inputs)
-    return last | dict.fromkeys([*graph.outputs, *defaults], len(steps) - 1)
+    return last | dict.fromkeys(held_to_the_end(graph), len(steps) - 1)
+
+
+def held_to_the_end(graph: Graph) -> set[Value | None]:
+    """The outputs, and the inputs' defaults: those are handed on as they are to the readers."""
+    return {*graph.outputs, *(default for value in graph.inputs for default in value.node.inputs)}
 
 
 def _obstacle(fact: Fact) -> str | None:
     if fact.kind not in ("tensor", "unknown"):
         return f"it is no tensor ({fact.kind})"
-    if fact.dtype is None:
-        return "its type is unknown"
-    if fact.dtype.hasobject:
+    if fact.dtype is not None and fact.dtype.hasobject:
         return "it holds strings"
-    if fact.static_shape is None:
-        return _BY_DATA
-    return "its shape is not valid" if min(fact.static_shape, default=0) < 0 else None
-
-
-def _require_sizes(graph: Graph) -> None:
-    """A size can be blamed on the data only once those of the inputs are known."""
-    names: dict[str, None] = {}
-    for value in graph.inputs:
-        declared = (value.declared and value.declared.type) or Type(kind="unknown")
-        if declared.kind != "tensor" or not graph.fan_out(value.node):
-            continue
-        if declared.shape is None or None in declared.shape:
-            what = "rank" if declared.shape is None else f"dim {declared.shape.index(None)}"
-            raise FolderError(
-                f"{what} of the input {value.name!r}, {declared}, has no value: "
-                f"give one with --input-shape {value.name}:DIMS (input_shapes= in Python)"
-            )
-        names.update((dim, None) for dim in declared.shape if isinstance(dim, str))
-    if names:
-        flags = " ".join(f"--dim {name}=SIZE" for name in names)
-        raise FolderError(
-            f"a plan needs a value for each dynamic dim ({', '.join(map(repr, names))}): "
-            f"give {flags} (dims= in Python)"
-        )
+    return "its shape is not valid" if min(fact.static_shape or (0,)) < 0 else None

@@ -157,6 +157,7 @@ def _boxes(plan: Mapping[str, Any], across: float, up: float) -> Iterator[str]:
             f"{tensor['name']}: {tensor['dtype']}{tensor['shape']}",
             f"{tensor['size']:,} bytes at {tensor['offset']:,}, steps {first} to {last}",
             *([f"in {view['parent']} at {view['coordinates']}"] if view else []),
+            *([f"over {tensor['overwrites']}"] if tensor["overwrites"] else []),
         ]
         tip = "\n".join(html.escape(_plain(line)) for line in about)
         yield (

@@ -14,10 +14,11 @@ from folder.evaluation.values import concrete
 from folder.ir.constants import Array
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
-from folder.ops import roles
+from folder.ops import ge, roles
 from folder.ops.op import Op
 from folder.ops.registry import lookup
 from folder.planning.lifetimes import Tensor
+from folder.planning.parts import is_boundary
 from folder_kernels import Kernels
 
 Index = tuple[int, ...]
@@ -26,15 +27,20 @@ Kind = Literal["concat", "window", "reshape"]
 
 @dataclass(frozen=True, eq=False)
 class Alias:
-    """`child` lies in `parent`, which saves `node` a copy."""
+    """`child` lies in `parent`, which saves `node` a copy, or bytes for its result."""
 
-    kind: Kind
+    kind: Kind | Literal["overwrite"]
     node: Node
     child: Value
     parent: Value
     coordinates: Index
     moves: tuple[Index, ...] = ()
     """How the coordinates change along each axis of the child. A reshape has none."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Both are the same bytes, so either can be the child."""
+        return self.kind in ("reshape", "overwrite")
 
 
 class Copy(NamedTuple):
@@ -52,6 +58,8 @@ class Position(NamedTuple):
     offset: int
     strides: Index
     alias: Alias | None
+    refused: tuple[Alias, str] | None = None
+    """The alias that it cannot have, and why."""
 
 
 class Join(NamedTuple):
@@ -59,6 +67,9 @@ class Join(NamedTuple):
 
     position: int
     coordinates: Index
+
+
+_MISALIGNED = "it would not be aligned"
 
 
 class _Viewing(Kernels):
@@ -70,21 +81,30 @@ class Analysis:
     """Finds the candidates. Each tensor has at most one place, so they form a forest."""
 
     def __init__(
-        self, graph: Graph, facts: Facts, tensors: Mapping[Value, Tensor], *, strided: bool
+        self,
+        graph: Graph,
+        facts: Facts,
+        tensors: Mapping[Value, Tensor],
+        *,
+        strided: bool,
+        alignment: int,
     ) -> None:
-        self.facts, self.tensors, self.strided = facts, tensors, strided
+        self.facts, self.tensors, self.strided, self.alignment = facts, tensors, strided, alignment
         self.aliases: list[Alias] = []
         self.copies: list[Copy] = []
         self.joins: dict[Node, list[Join]] = {}
         self._first_shape: dict[Value, Value] = {}
         """Reshapes of one tensor share its bytes, so they can be placed only once between them."""
         self._placed: dict[Value, Alias] = {}
+        self._exports: dict[Value | None, Value] = {}
         for node in graph.nodes():
             op = lookup(node, graph.header) if node.is_op else None
             if op is None or not any(map(self._takes_room, node.outputs)):
                 continue
             if op.role(roles.View):
-                self._reshape(node)
+                self._reshape(node, node.inputs[0])
+            elif is_boundary(node, ge.END) and node.inputs and not graph.controls(node):
+                self._export(node)
             elif joining := op.role(roles.Concatenation):
                 self._concat(node, op, joining)
             elif window := op.role(roles.Window):
@@ -102,8 +122,17 @@ class Analysis:
             self._copy(value, node, f"it is {'outside the arena' if value.node.is_op else what}")
         return value in self.tensors
 
-    def _reshape(self, node: Node) -> None:
-        x, y = node.inputs[0], node.outputs[0]
+    def _export(self, end: Node) -> None:
+        """The first End of a value copies it, and the others share that copy while it lives."""
+        y = end.outputs[0]
+        copy = self._exports.get(end.inputs[0])
+        if copy and self.tensors[copy].last >= self.tensors[y].first:
+            self._reshape(end, copy)
+        else:
+            self._exports[end.inputs[0]] = y
+
+    def _reshape(self, node: Node, x: Value | None) -> None:
+        y = node.outputs[0]
         if x and self._is_inside(x, node) and self.tensors[x].size == self.tensors[y].size:
             self._first_shape[y] = self._first_shape.get(x, x)
             self.aliases.append(Alias("reshape", node, y, x, (0,) * len(self.tensors[x].shape)))
@@ -162,6 +191,8 @@ class Analysis:
             reason = "it appears twice" if earlier.node is alias.node else "it has another parent"
         elif not (self.strided or child.is_dense(_strides(alias, parent.dense_strides))):
             reason = "it would not be contiguous"
+        elif _dot(alias.coordinates, parent.dense_strides) % self.alignment:
+            reason = _MISALIGNED
         else:
             self._placed[first] = alias
             self.aliases.append(alias)
@@ -169,8 +200,15 @@ class Analysis:
         self._copy(alias.child, alias.node, reason)
 
 
-def positions(tensors: Mapping[Value, Tensor], aliases: Collection[Alias]) -> dict[Value, Position]:
-    """Where each tensor lies, given `aliases`. A reshape of a strided tensor is not made."""
+class Alignments(NamedTuple):
+    tensors: int
+    views: int = 1
+
+
+def positions(
+    tensors: Mapping[Value, Tensor], aliases: Collection[Alias], alignments: Alignments
+) -> dict[Value, Position]:
+    """Where each tensor lies, given those of `aliases` that its strides and its offset allow."""
     parents = _oriented(aliases)
     children = defaultdict(list)
     for alias in parents.values():
@@ -180,25 +218,33 @@ def positions(tensors: Mapping[Value, Tensor], aliases: Collection[Alias]) -> di
     }
     queue = list(found)
     for value in queue:
-        root, offset, strides, _ = found[value]
         for alias in children.get(value, ()):
-            dense = tensors[alias.child].dense_strides
-            if alias.kind != "reshape":
-                start = offset + _dot(alias.coordinates, strides)
-                own = _strides(alias, strides)
-                own = dense if tensors[alias.child].is_dense(own) else own
-                found[alias.child] = Position(root, start, own, alias)
-            elif tensors[value].is_dense(strides):
-                zeros = replace(alias, coordinates=(0,) * len(strides))
-                found[alias.child] = Position(root, offset, dense, zeros)
-            else:
-                found[alias.child] = Position(alias.child, 0, dense, None)
+            found[alias.child] = _position(alias, found[value], tensors, alignments)
             queue.append(alias.child)
     return found
 
 
+def _position(
+    alias: Alias, outer: Position, tensors: Mapping[Value, Tensor], alignments: Alignments
+) -> Position:
+    child, parent = tensors[alias.child], tensors[alias.parent]
+    strides = dense = child.dense_strides
+    if alias.is_whole:
+        alias = replace(alias, coordinates=(0,) * len(parent.shape))
+    elif not child.is_dense(own := _strides(alias, outer.strides)):
+        strides = own
+    start = outer.offset + _dot(alias.coordinates, outer.strides)
+    if alias.is_whole and not parent.is_dense(outer.strides):
+        reason = "a strided tensor cannot be reshaped"
+    elif start % (alignments.tensors if alias.kind == "overwrite" else alignments.views):
+        reason = _MISALIGNED
+    else:
+        return Position(outer.root, start, strides, alias)
+    return Position(alias.child, 0, dense, None, (alias, reason))
+
+
 def _oriented(aliases: Iterable[Alias]) -> dict[Value, Alias]:
-    """By child. Where a Reshape's result lies in a Concat, its operand becomes the view."""
+    """By child. Where a result lies in a Concat, an operand of the same bytes follows it."""
     parents: dict[Value, Alias] = {}
     for alias in aliases:
         for turned in list(_turned_reshapes(alias.child, parents)):

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import pickle
+from unittest import mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,10 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import folder
-from folder.evaluation.inference import infer
-from folder.planning.arena import Packer
-from folder.planning.lifetimes import survey
-from planning_support import assert_same, assert_sound, graphs_of_views, parsed
+from planning_support import assert_same, assert_sound, graphs_of_views, parsed, plan_options
 
 X = {"x": np.arange(6, dtype=np.float32).reshape(2, 3)}
 
@@ -35,16 +33,23 @@ def reasons(plan):
 
 
 @settings(max_examples=250)
-@given(graphs_of_views(), st.booleans(), st.sampled_from([1, 4, 24, 64]))
-def test_plans_are_sound_and_views_never_cost_memory(example, strided, alignment):
+@given(graphs_of_views(), plan_options(), st.sampled_from([1, 4, 24, 64]))
+def test_plans_are_sound_and_sharing_never_costs_memory(example, options, alignment):
     graph, feeds = example
-    plan = folder.plan_memory(graph, strided=strided, alignment=alignment)
+    plan = folder.plan_memory(graph, alignment=alignment, **options)
     assert_sound(plan)
     assert_same(plan.run(feeds), folder.evaluate(graph, feeds))
-    tensors, _ = survey(graph, [node for node in graph.nodes() if node.is_op], infer(graph))
-    assert plan.size <= Packer(tensors, alignment).pack([]).size
+    assert plan.size <= folder.plan_memory(graph, alignment=alignment, views=False).size
+    if options["in_place"]:
+        options = options | {"in_place": False}
+        assert plan.size <= folder.plan_memory(graph, alignment=alignment, **options).size
+    else:
+        assert not plan.overwrites
+    assert options["views"] or not (plan.views or plan.skipped)
+    if options["align_views"]:
+        assert all(offset % alignment == 0 for offset in plan.offsets.values())
     for name, view in plan.views.items():
-        assert strided or plan.tensors[name].is_dense(view.strides)
+        assert options["strided"] or plan.tensors[name].is_dense(view.strides)
 
 
 @pytest.mark.parametrize("body", ["y = Sub(a, b)", "y = Concat<axis=0>(a, b)"])
@@ -121,6 +126,107 @@ def test_an_alias_that_would_grow_the_arena_is_given_up():
     assert plan.size == plan.lower_bound == 7 * 64
     assert reasons(plan)["q"] == "the arena would grow"
     assert "p" in plan.views
+
+
+def test_views_can_be_held_to_the_alignment_or_turned_off():
+    body = "c = Sub(x, x) y = Concat<axis=0>(a, b, c)"
+    assert set(planned(body, alignment=16).views) == {"a", "b", "c"}
+    aligned = planned(body, alignment=16, align_views=True)
+    assert (set(aligned.views), reasons(aligned)) == ({"a", "c"}, {"b": "it would not be aligned"})
+    assert reasons(planned(body, views=False)) == dict.fromkeys("abc", "views are turned off")
+
+
+def test_a_view_in_a_strided_view_is_aligned_by_its_real_offset():
+    body = """c = Concat<axis=0>(a, b) d = Concat<axis=0>(x, x) e = ReduceSum(d, one)
+              y = Concat<axis=1>(c, e)"""
+    one = "one = Constant<value_ints=[1]>() "
+    plan = planned(one + body, alignment=24, align_views=True, strided=True)
+    assert reasons(plan)["b"] == "it would not be aligned"
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "expected"),
+    [
+        ("c = Sub(a, b) y = Relu(c)", "y", {"c": "a", "y": "c"}),
+        ("c = Mul(a, a) y = Sub(b, c)", "y", {"c": "a", "y": "b"}),
+        ("c = Relu(a) y = Sub(a, c)", "y", {"y": "a"}),
+        ("y = Sub(a, b)", "a, y", {"y": "b"}),
+        ("c = Flatten<axis=0>(a) d = Relu(a) y = Neg(c)", "d, y", {"y": "c"}),
+        ("c = Relu(a) d = Relu(b) y = Concat<axis=0>(c, d)", "y", {"c": "a", "d": "b"}),
+        ("c = Concat<axis=0>(a, b) d = Relu(c) y = Neg(a)", "d, y", {"y": "a"}),
+        ("p, q = Split<axis=0, num_outputs=2>(a) y = Sub(a, p)", "y", {}),
+        ("c = ReduceSum(a) y = Sub(c, x)", "y", {}),
+        ("y = Cast<to=11>(a)", "y", {}),
+        ("y = Softmax(a)", "y", {}),
+    ],
+)
+def test_what_runs_in_place(body, outputs, expected):
+    assert planned(body, outputs, alignment=4, in_place=True).overwrites == expected
+
+
+def test_a_chain_in_place_takes_one_tensor():
+    graph = parsed("g (float[2,3] x) => (y) { a = Neg(x) b = Tanh(a) y = Mul(b, x) }")
+    plan = folder.plan_memory(graph, in_place=True, views=False)
+    assert (plan.size, plan.copies_saved, plan.skipped) == (24, 0, ())
+    assert [each["overwrites"] for each in plan.to_dict()["tensors"]] == [None, "a", "b"]
+    assert_same(plan.run(X), folder.evaluate(graph, X))
+
+
+def test_the_check_refuses_an_overwrite_of_a_live_tensor():
+    plan = planned("c = Neg(a) y = Sub(a, c)")
+    offsets = {**plan.offsets, "c": plan.offsets["a"]}
+    corrupted = dataclasses.replace(plan, offsets=offsets, overwrites={"c": "a"})
+    with pytest.raises(AssertionError):
+        assert_sound(corrupted)
+    with pytest.raises(AssertionError):
+        assert_same(corrupted.run(X), plan.run(X))
+
+
+def test_a_plan_over_its_capacity_names_the_tensors_at_the_peak():
+    body = "c = Concat<axis=1>(a, b) y = ReduceSum(c)"
+    plan = planned(body, alignment=4, capacity=96)
+    assert (plan.steps[plan.peak_step], plan.live_at_peak) == ("c", ("c", "a", "b"))
+    message = r"96 bytes, 1 more .* step 2 \('c'\), 96 bytes are live: 'c' \(48\), 'a' \(24\), 'b'"
+    with pytest.raises(folder.FolderError, match=message):
+        planned(body, alignment=4, capacity=95)
+    with pytest.raises(folder.FolderError, match="padding and gaps take the rest"):
+        planned(body, capacity=96)
+    with pytest.raises(folder.FolderError, match="capacity must be"):
+        planned(body, capacity="1MB")
+
+
+def test_a_value_that_several_ends_export_is_copied_once():
+    graph = parsed("g (float[2,3] x) => (p, q, r) { a = Relu(x) p = Neg(a) q = Abs(a) r = Exp(a) }")
+    first = folder.partition(graph, lambda node: node.op_type).parts[0].graph
+    plan = folder.plan_memory(first, alignment=4)
+    assert len({plan.offsets[value.name] for value in first.outputs}) == 1
+    assert (len(first.outputs), plan.size, len(plan.skipped)) == (3, 48, 2)
+    assert_sound(plan)
+    assert_same(plan.run(X), folder.evaluate(first, X))
+
+
+def test_thousands_of_tensors_that_live_at_once():
+    build = folder.GraphBuilder()
+    values = [build.input("x", np.int64, [8])]
+    for _ in range(1200):
+        values.append(build.op("Add", values[-1], values[0]))
+    total = values[0]
+    for value in reversed(values):
+        total = build.op("Sub", value, total)
+    graph, feeds = build.build([total]), {"x": np.arange(8)}
+    plan = folder.plan_memory(graph)
+    assert plan.size == plan.lower_bound == 1201 * 64
+    assert_same(plan.run(feeds), folder.evaluate(graph, feeds))
+
+
+@settings(max_examples=60)
+@given(graphs_of_views(), plan_options(), st.sampled_from([1, 24, 64]))
+def test_the_placement_for_crowded_graphs_is_sound(example, options, alignment):
+    graph, feeds = example
+    with mock.patch("folder.planning.arena._CROWD", -1):
+        plan = folder.plan_memory(graph, alignment=alignment, **options)
+    assert_sound(plan)
+    assert_same(plan.run(feeds), folder.evaluate(graph, feeds))
 
 
 def test_what_leaves_the_arena_does_not_point_into_it():

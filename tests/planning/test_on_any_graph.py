@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import folder
 from folder.testing import graphs
-from planning_support import assert_same
+from planning_support import assert_same, plan_options
 
 
 def run_twice_the_same(example):
@@ -27,10 +27,10 @@ def test_a_partitioned_run_equals_plain_evaluation(example, seed):
 
 
 @settings(max_examples=150)
-@given(graphs().filter(run_twice_the_same), st.booleans())
-def test_an_arena_run_equals_plain_evaluation(example, strided):
+@given(graphs().filter(run_twice_the_same), plan_options())
+def test_an_arena_run_equals_plain_evaluation(example, options):
     feeds = example.feeds[0]
     defaults = {x.name: x.node.attrs.get("default") for x in example.graph.inputs}
     shapes = {name: array.shape for name, array in (defaults | feeds).items()}
-    plan = folder.plan_memory(example.graph, input_shapes=shapes, strided=strided)
+    plan = folder.plan_memory(example.graph, input_shapes=shapes, **options)
     assert_same(plan.run(feeds), folder.evaluate(example.graph, feeds))

@@ -9,7 +9,7 @@ import pytest
 
 import folder
 from folder.cli import main
-from planning_support import assert_same, by_type, run_in_onnxruntime, run_manifest
+from planning_support import assert_same, by_type, parsed, run_in_onnxruntime, run_manifest
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "local" : 1]>'
 X = {"x": np.array([1, 2], np.float32)}
@@ -182,3 +182,20 @@ def test_plan(tmp_path, command):
     assert json.loads(command("plan", model, *flags, "--json")[1])["size"] == 32
     assert (tmp_path / "plan.svg").read_text().startswith("<svg")
     assert "1 copied: it is a constant" in command("plan", model, "--input-shape", "x:3")[1]
+
+
+def test_plan_for_a_back_end(tmp_path, command):
+    model = tmp_path / "model.onnx"
+    text = "g (float[3] x) => (y) { a = Neg(x) b = Relu(a) c = Abs(x) y = Concat<axis=0>(b, c) }"
+    folder.save(parsed(text), model)
+    plan = json.loads(command("plan", model, "--in-place", "--align-views", "--json")[1])
+    assert [(t["overwrites"], bool(t["view"])) for t in plan["tensors"][1:3]] == [
+        ("a", True),
+        (None, False),
+    ]
+    assert "2 copied: views are turned off" in command("plan", model, "--no-views")[1]
+    assert "live at the peak, step 1 (b): a, b" in command("plan", model, "--capacity", "1KiB")[1]
+    status, _, errors = command("plan", model, "--capacity", "20")
+    assert status == 2
+    assert "24 bytes are live: 'a' (12), 'b' (12" in errors
+    assert "write bytes" in command("plan", model, "--capacity", "much")[2]

@@ -29,7 +29,7 @@ def check_everything(graph, assign, *all_feeds):
     for at, part in enumerate(result.parts):
         assert folder.verify(part.graph) == []
         folded = folded.replace(at, folder.fold(part.graph).graph)
-    merged, plan = folded.merge(), folder.plan_memory(graph, alignment=4)
+    merged, plan = folded.merge(), folder.plan_memory(graph, alignment=4, in_place=True)
     assert folder.verify(merged) == []
     assert_sound(plan)
     for feeds in all_feeds:
