@@ -44,6 +44,8 @@ class Application:
         if hosts and root not in hosts and self.proposal.origins:
             outcome, why = "absorbed", f"it is absorbed into {hosts[0].label!r}"
         replacer.journal.record(root, outcome, why, root.outputs[0], rule.name)
+        if rule.assumes:
+            replacer.journal.assumptions[rule.assumes] = None
         self._edit()
         return True
 

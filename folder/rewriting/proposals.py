@@ -87,7 +87,7 @@ def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
     if not results:
         return None
     nodes = _new_nodes(results.values())
-    needed = _places(results, nodes)
+    needed = _places(scope, root, results, nodes)
     replaced = list(dict.fromkeys(value.node for value in results))
     _check_place(scope, replaced, nodes, needed)
     _check_types(results, nodes, match)
@@ -139,15 +139,21 @@ def _new_nodes(results: Iterable[Value]) -> list[Node]:
     return list(found)
 
 
-def _places(results: Mapping[Value, Value], nodes: list[Node]) -> dict[Node, Node]:
+def _places(
+    scope: Scope, root: Node, results: Mapping[Value, Value], nodes: list[Node]
+) -> dict[Node, Node]:
     """For each node that the replacement is made of or reads: the first old one that needs it."""
     places: dict[Node, Node] = {}
 
     def need(node: Node, place: Node) -> None:
         places[node] = min(places.get(node, place), place, key=lambda each: each.order)
 
+    heirs = {new.node for old, new in results.items() if old.node is root and not new.node.order}
     for old, new in results.items():
-        need(new.node, old.node)
+        # A further output of the root's heir may wait for it, unless it is read before then.
+        waits = new.node in heirs and old.node.order < root.order
+        waits = waits and all(x.order >= root.order for x in scope.graph.successors(old.node))
+        need(new.node, root if waits else old.node)
     for node in reversed(nodes):
         for value in filter(None, node.inputs):
             need(value.node, places[node])

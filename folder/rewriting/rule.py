@@ -43,6 +43,8 @@ class Rule:
     """It may match ops that are kept only because they are quantisers."""
     when: Callable[[Fact], bool] | None = None
     """A quick test of the root's first output, for a pattern that matches many ops."""
+    assumes: str | None = None
+    """What must hold of the data for the results to stay the same. The report lists it."""
 
     @cached_property
     def summary(self) -> str:
@@ -79,10 +81,12 @@ def built_in(
     shares: bool = False,
     moves_quantizers: bool = False,
     when: Callable[[Fact], bool] | None = None,
+    assumes: str | None = None,
 ) -> Callable[[Function], Rule]:
     """Like `rule`, for `folder.rules`. A test checks the op names, so that importing is quick."""
     more = {"default": default, "phase": phase, "shares": shares, "when": when, "built_in": True}
-    return lambda f: _made(pattern, f, exact=exact, moves_quantizers=moves_quantizers, **more)
+    more |= {"exact": exact, "moves_quantizers": moves_quantizers, "assumes": assumes}
+    return lambda function: _made(pattern, function, **more)
 
 
 def _made(text: str, function: Function, **fields: Any) -> Rule:
