@@ -1,32 +1,109 @@
 """folder: a constant folder for machine-learning graphs."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+# Names are imported on first use, so that `folder --help` loads neither onnx nor numba.
+_HOMES = {
+    "api": "fold from_networkx from_onnx infer load save simplify to_networkx to_onnx",
+    "checking.checker": "check",
+    "checking.results": "Comparison Mismatch Skipped",
+    "evaluation.eager": "evaluate",
+    "folding.driver": "Folded",
+    "folding.report.decisions": "Decision",
+    "folding.report.obstacles": "Obstacle",
+    "folding.report.report": "Report",
+    "folding.report.stories": "Story",
+    "formats.graphdef": "from_graphdef to_graphdef",
+    "ir.errors": "FolderError",
+    "ir.graph": "Graph",
+    "ir.invariants": "verify",
+    "ir.nodes": "Node Value",
+    "ir.symbolic_dim": "SymbolicDim",
+    "ops.builder": "GraphBuilder",
+    "ops.custom": "register_op",
+    "ops.operand": "Operand",
+    "planning.memory": "Plan View plan_memory",
+    "planning.partitions": "Partitioning partition",
+    "planning.parts": "Boundary Part",
+    "rewriting.builder": "RuleBuilder",
+    "rewriting.rule": "Rule rule",
+}
 
 if TYPE_CHECKING:
-    from folder.api import fold, from_onnx, load, save, simplify, to_onnx
+    from folder.api import (
+        fold,
+        from_networkx,
+        from_onnx,
+        infer,
+        load,
+        save,
+        simplify,
+        to_networkx,
+        to_onnx,
+    )
+    from folder.checking.checker import check
+    from folder.checking.results import Comparison, Mismatch, Skipped
     from folder.evaluation.eager import evaluate
-    from folder.ir.builder import GraphBuilder
+    from folder.folding.driver import Folded
+    from folder.folding.report.decisions import Decision
+    from folder.folding.report.obstacles import Obstacle
+    from folder.folding.report.report import Report
+    from folder.folding.report.stories import Story
+    from folder.formats.graphdef import from_graphdef, to_graphdef
     from folder.ir.errors import FolderError
     from folder.ir.graph import Graph
     from folder.ir.invariants import verify
+    from folder.ir.nodes import Node, Value
+    from folder.ir.symbolic_dim import SymbolicDim
+    from folder.ops.builder import GraphBuilder
     from folder.ops.custom import register_op
     from folder.ops.operand import Operand
+    from folder.planning.memory import Plan, View, plan_memory
+    from folder.planning.partitions import Partitioning, partition
+    from folder.planning.parts import Boundary, Part
     from folder.rewriting.builder import RuleBuilder
     from folder.rewriting.rule import Rule, rule
+else:
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"folder.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'folder' has no attribute {name!r}")
+
 
 __all__ = [
+    "Boundary",
+    "Comparison",
+    "Decision",
+    "Folded",
     "FolderError",
     "Graph",
     "GraphBuilder",
+    "Mismatch",
+    "Node",
+    "Obstacle",
     "Operand",
+    "Part",
+    "Partitioning",
+    "Plan",
+    "Report",
     "Rule",
     "RuleBuilder",
+    "Skipped",
+    "Story",
+    "SymbolicDim",
+    "Value",
+    "View",
     "check",
     "evaluate",
     "fold",
     "from_graphdef",
+    "from_networkx",
     "from_onnx",
+    "infer",
     "load",
     "partition",
     "plan_memory",
@@ -35,35 +112,10 @@ __all__ = [
     "save",
     "simplify",
     "to_graphdef",
+    "to_networkx",
     "to_onnx",
     "verify",
 ]
-
-# Names are imported on first use, so that `folder --help` loads neither onnx nor numba.
-_HOMES = {
-    "FolderError": "ir.errors",
-    "Graph": "ir.graph",
-    "check": "checking",
-    "from_graphdef": "formats.graphdef",
-    "to_graphdef": "formats.graphdef",
-    "partition": "planning",
-    "plan_memory": "planning",
-    "GraphBuilder": "ir.builder",
-    "evaluate": "evaluation.eager",
-    "register_op": "ops.custom",
-    "Operand": "ops.operand",
-    "Rule": "rewriting.rule",
-    "rule": "rewriting.rule",
-    "RuleBuilder": "rewriting.builder",
-    "verify": "ir.invariants",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'folder' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"folder.{_HOMES.get(name, 'api')}"), name)
-    return globals()[name]
 
 
 def __dir__() -> list[str]:

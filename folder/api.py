@@ -1,18 +1,24 @@
 """The public functions that join formats and folding."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, TypeVar, Unpack
 
-from folder.folding import driver
+import networkx as nx
+
+from folder.folding import driver, inferring
 from folder.folding.driver import Folded
 from folder.folding.options import OptionArguments, Options
 from folder.formats import models
 from folder.formats.onnx import encoding, reading
+from folder.ir.collector import collector_paused
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ops.onnx_package import ModelProto
+
+_Model = TypeVar("_Model")
 
 
 def load(path: str | os.PathLike[str]) -> Graph:
@@ -40,9 +46,51 @@ def fold(graph: Graph, **options: Unpack[OptionArguments]) -> Folded:
     return driver.fold(_checked(graph), Options(**options))
 
 
-def simplify(model: ModelProto, **options: Unpack[OptionArguments]) -> ModelProto:
-    """`fold`, from one ModelProto to a new one."""
-    return to_onnx(fold(_decoded(model), **options).graph)
+def simplify(model: _Model, **options: Unpack[OptionArguments]) -> _Model:
+    """`fold`, from a ModelProto, a GraphDef, a networkx DiGraph or a Graph to a new one."""
+    read, write = _conversions(model)
+    result: _Model = write(fold(read(model), **options).graph)
+    return result
+
+
+def _conversions(model: Any) -> tuple[Callable[[Any], Graph], Callable[[Graph], Any]]:
+    if isinstance(model, nx.DiGraph):
+        return from_networkx, to_networkx
+    if isinstance(model, Graph):
+        return _checked, _checked
+    if type(model).__name__ == "GraphDef":
+        from folder.formats.graphdef import from_graphdef, to_graphdef
+
+        return from_graphdef, to_graphdef
+    return _decoded, to_onnx
+
+
+def infer(
+    graph: Graph,
+    *,
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    trust_dim_names: bool = True,
+) -> Graph:
+    """A copy in which each value has its dtype and shape. The options are those of `fold`."""
+    options = Options(input_shapes=input_shapes, dims=dims, trust_dim_names=trust_dim_names)
+    return inferring.inferred(_checked(graph), options)
+
+
+def from_networkx(digraph: "nx.DiGraph[Any]") -> Graph:
+    """A graph that is independent of `digraph`, whose nodes have an `op`, `inputs` and `attrs`."""
+    from folder.formats.networkx.reading import from_networkx
+
+    with collector_paused():
+        return from_networkx(digraph)
+
+
+def to_networkx(graph: Graph) -> "nx.DiGraph[str]":
+    """The graph as plain data, with copies of its weights and the types of all values."""
+    from folder.formats.networkx.writing import to_networkx
+
+    with collector_paused():
+        return to_networkx(graph, inferring.facts_of(_checked(graph)))
 
 
 def from_onnx(model: ModelProto) -> Graph:
@@ -80,6 +128,6 @@ def _checked_model(model: ModelProto) -> ModelProto:
 def _checked(graph: Graph) -> Graph:
     if not isinstance(graph, Graph):
         raise FolderError(
-            f"expected a Graph from `load` or `from_onnx`, not {type(graph).__name__}"
+            f"expected a Graph, not {type(graph).__name__}: see `load`, `from_onnx` and the like"
         )
     return graph

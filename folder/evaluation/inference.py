@@ -40,6 +40,8 @@ class Inference:
     probing: bool = False
     watcher: Watcher | None = None
     """Sees each node with the facts of its inputs, in bodies and functions too."""
+    in_bodies: Facts | None = None
+    """Gets the facts of the values within bodies."""
 
     def extend(self, graph: Graph, nodes: Iterable[Node], facts: Facts) -> None:
         """Add the outputs of `nodes` to `facts`. A value that is not there has its own fact."""
@@ -109,4 +111,6 @@ class Inference:
             self.extend(body, nodes, facts)
         except Invalid:
             return None
+        if self.in_bodies is not None and not self.probing:
+            self.in_bodies.update(facts)
         return [facts[value] for value in body.outputs]

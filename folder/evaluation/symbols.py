@@ -1,5 +1,6 @@
 """The symbols that stand for the unknown dims of one model."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from folder.ir import dims
@@ -25,6 +26,11 @@ class Symbols:
             if isinstance(dim, str) and dim not in self.by_name:
                 self.by_name[dim] = dims.symbol(dim)
         return with_symbols(self._of_type(declared))
+
+    def adopt(self, facts: Iterable[Fact]) -> None:
+        """Let the names of these inputs' dims stand for them, now that they have other bounds."""
+        sizes = (dim for fact in facts for dim in fact.shape or ())
+        self.by_name.update((name, dim) for dim in sizes if (name := dims.name_of(dim)))
 
     def _of_type(self, declared: Type) -> Fact:
         """Only the names of the inputs' dims mean anything."""

@@ -41,9 +41,8 @@ class InputFacts:
         changed = [x for x, fact in facts.items() if fact.shape != x.fact.shape]
         for x in changed:
             x.fact = facts[x]
-            named = ((dims.name_of(dim), dim) for dim in x.fact.shape or ())
-            self.symbols.by_name.update((name, dim) for name, dim in named if name)
             self.worklist.extend(self.graph.successors(x.node))
+        self.symbols.adopt(x.fact for x in changed)
         return bool(changed)
 
     def forget_stale_facts(self) -> bool:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from folder.ir.data_files import DataFile
+from folder.ir.errors import FolderError
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+_T = TypeVar("_T")
 
 SMALL_BYTES = 1 << 14
 """Constants up to this size are computed at once and kept in memory."""
@@ -83,8 +85,25 @@ def as_dtype(dtype: DTypeLike) -> DType:
 
 def as_constant(value: ArrayLike) -> Constant:
     """A copy of a user's data."""
-    array = np.array(value)
+    try:
+        array = np.array(value)
+    except ValueError as error:
+        raise FolderError(f"a constant must be an array: {error}") from None
+    if array.dtype.hasobject and not is_text(array):
+        raise FolderError(f"a constant holds numbers or strings, not {value!r:.80}")
     return InMemory(array.astype(as_dtype(array.dtype), copy=False))
+
+
+def read_only(array: _T) -> _T:
+    if not isinstance(array, np.ndarray):
+        return array
+    view: Any = array.view()
+    view.flags.writeable = False
+    return cast(_T, view)
+
+
+def is_text(array: Array) -> bool:
+    return all(isinstance(item, str | bytes) for item in array.flat)
 
 
 def _text_bytes(text: object) -> int:

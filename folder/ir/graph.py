@@ -10,7 +10,9 @@ from typing import Any
 
 import networkx as nx
 
-from folder.ir.errors import FolderError
+from folder.ir.dims import symbol
+from folder.ir.errors import FolderError, suggestion
+from folder.ir.facts import UNKNOWN, Fact, Type
 from folder.ir.nodes import CAPTURE, OUTPUT, STRUCTURE, Node, Order, Port, Value
 from folder.ir.topology import Topology
 
@@ -60,6 +62,8 @@ class Graph:
         self.sink = Node("", STRUCTURE, OUTPUT, 0, [], [])
         self.sink.order = (1 << 62,)
         self._placed = 0
+        self._named: dict[str, Value] = {}
+        self._declared: dict[tuple[Value, Type], Fact] = {}
         self._start([self.sink])
 
     def _start(self, nodes: Iterable[Node]) -> None:
@@ -67,10 +71,32 @@ class Graph:
         self._readers, self._sources = self._digraph.rows()
         for node in nodes:
             self._digraph.insert(node)
+            node.graph = self
+
+    def value(self, name: str) -> Value:
+        """The input, constant or output of a node that has this name."""
+        found = self._named.get(name)
+        if found is None or found.name != name or found.node not in self:
+            self._named = {x.name: x for node in self._digraph for x in node.outputs if x.name}
+        alias = str(name).removesuffix(":0") if self.header.dialect == "tf" else name
+        if found := self._named.get(name) or self._named.get(alias):
+            return found
+        raise FolderError(f"no value is named {name!r}{suggestion(name, self._named)}")
+
+    def declared_fact(self, value: Value) -> Fact:
+        """What the model says of a value, for as long as nothing is proved."""
+        if not (declared := value.declared and value.declared.type):
+            return UNKNOWN
+        if (value, declared) not in self._declared:
+            sizes = (symbol(d) if not isinstance(d, int) else d for d in declared.shape or ())
+            shape = None if declared.shape is None else tuple(sizes)
+            fact = Fact(declared.dtype, shape, None, declared.kind, declared.layout)
+            self._declared[value, declared] = fact
+        return self._declared[value, declared]
 
     @property
     def digraph(self) -> nx.DiGraph[Node]:
-        """A read-only view. Its nodes have a `name`, a `domain` and an `op_type`."""
+        """A read-only view, whose nodes are `Node`s."""
         view: nx.DiGraph[Node] = self._digraph.copy(as_view=True)
         return view
 
@@ -140,6 +166,7 @@ class Graph:
         node.order = (self._placed,) if before is None else _before(before.order, self._placed)
         self._digraph.insert(node)
         self._link(node)
+        node.graph = self
         return node
 
     def move(self, node: Node, before: Node) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from folder.ir.constants import is_text
 from folder.ir.graph import Graph
 from folder.ir.nodes import INPUT, Node
 
@@ -39,6 +40,9 @@ def _faults(graph: Graph, owner: Node | None) -> Iterator[str]:
         for value in filter(None, node.inputs):
             if not value.name or not value.node.order or value not in value.node.outputs:
                 yield f"{node} reads {value}, which nothing produces"
+        constant = node.outputs[0].fact.constant if node.is_constant else None
+        if constant and constant.dtype.hasobject and not is_text(constant.read()):
+            yield f"{node} holds objects that are neither numbers nor strings"
         if any(value.node is not node for value in node.outputs):
             yield f"an output of {node} has another producer"
         for body in node.bodies.values():

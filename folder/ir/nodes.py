@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, final
 
 import numpy as np
 
-from folder.ir.constants import Constant, as_dtype
+from folder.ir.constants import Array, Constant, DType, as_dtype, read_only
 from folder.ir.facts import UNKNOWN, Fact, Type, of_constant
+from folder.ir.symbolic_dim import SymbolicDim, shown
 
 if TYPE_CHECKING:
     from folder.ir.graph import Graph
@@ -67,8 +68,45 @@ class Value:
             step.replacement, step = last, step.replacement
         return last
 
+    # What users read. Within folder, `fact` and `node` say more.
+
+    @property
+    def dtype(self) -> DType | None:
+        return self._known().dtype
+
+    @property
+    def shape(self) -> tuple[int | SymbolicDim, ...] | None:
+        """None if even the rank is unknown."""
+        shape = self._known().shape
+        return None if shape is None else tuple(map(shown, shape))
+
+    @property
+    def layout(self) -> str:
+        return self._known().layout
+
+    @property
+    def value(self) -> Array | None:
+        """A read-only array, if the value is constant."""
+        return read_only(constant.read()) if (constant := self.fact.constant) else None
+
+    @property
+    def producer(self) -> Node | None:
+        """None for an input or a constant."""
+        return self.node if self.node.is_op else None
+
+    @property
+    def consumers(self) -> list[Node]:
+        """The nodes that read it, themselves or in a body, in an order that can be run."""
+        uses = self.node.graph.uses(self.node) if self.node.graph else ()
+        readers = {reader for reader, value in uses if value is self and reader.op_type != OUTPUT}
+        return sorted(readers, key=lambda node: node.order)
+
+    def _known(self) -> Fact:
+        graph = self.node.graph
+        return graph.declared_fact(self) if graph and self.fact is UNKNOWN else self.fact
+
     def __repr__(self) -> str:
-        return f"<{self.name}: {self.fact}>"
+        return f"<{self.name}: {self._known()}>"
 
 
 @final
@@ -77,7 +115,7 @@ class Node:
 
     __slots__ = (
         *("name", "domain", "op_type", "version", "inputs", "outputs", "attrs"),
-        *("bodies", "captured", "function", "order", "proto", "edited", "size", "meta"),
+        *("bodies", "captured", "function", "order", "proto", "edited", "size", "meta", "graph"),
     )
 
     def __init__(
@@ -111,6 +149,7 @@ class Node:
         """Empty until the node is in a graph."""
         self.meta: Any = None
         """A compiler's own note. folder never reads it, and hands it on to a replacement."""
+        self.graph: Graph | None = None
 
     @property
     def operands(self) -> Sequence[Value | None]:
@@ -165,7 +204,9 @@ class Node:
 
     def __getstate__(self) -> dict[str, Any]:
         # The Graph stores the inputs, or pickle would recurse along every path.
-        state = {slot: getattr(self, slot) for slot in self.__slots__ if slot != "inputs"}
+        state = {
+            slot: getattr(self, slot) for slot in self.__slots__ if slot not in ("inputs", "graph")
+        }
         return state | {"attrs": dict(self.attrs), "bodies": dict(self.bodies)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

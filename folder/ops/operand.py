@@ -4,9 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from folder.ir.constants import Array, Constant, DType
+from folder.ir.constants import Array, Constant, DType, read_only
 from folder.ir.facts import Fact, Shape
 from folder.ir.nodes import Value
 
@@ -56,10 +54,3 @@ class Operand:
 
     def __repr__(self) -> str:
         return f"<Operand {self.fact}>"
-
-
-def read_only(array: Any) -> Any:
-    if isinstance(array, np.ndarray):
-        array = array.view()
-        array.flags.writeable = False
-    return array

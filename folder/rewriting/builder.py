@@ -60,10 +60,6 @@ class RuleBuilder:
 
     def constant(self, value: ArrayLike, *, name: str | None = None, layout: str = PLAIN) -> Any:
         constant = as_constant(value)
-        if constant.dtype.hasobject and not all(
-            isinstance(item, str | bytes) for item in constant.read().flat
-        ):
-            raise FolderError(f"a constant holds numbers or strings, not {value!r}")
         node = constant_node(name or "constant", constant)
         node.outputs[0].fact = of_constant(constant, layout)
         return self._operand(node.outputs[0])

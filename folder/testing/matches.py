@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from folder.ir.builder import GraphBuilder
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph, Header
 from folder.ops import registry
+from folder.ops.builder import GraphBuilder
 from folder.ops.dialect import Unspellable
 from folder.ops.onnx.standard import newest_opset, schema_of
 from folder.rewriting import patterns

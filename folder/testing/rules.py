@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-import hypothesis
 import numpy as np
-from hypothesis import strategies as st
 
 from folder import api
 from folder.checking import Comparison, Inconclusive, check
@@ -24,7 +22,7 @@ from folder.testing.mutations import mutated
 from folder_kernels.dtypes import FLOATS
 
 _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0)
-_TRIES_PER_EXAMPLE = 4
+_TRIES_PER_EXAMPLE = 2
 
 
 def assert_rule_holds(
@@ -32,7 +30,7 @@ def assert_rule_holds(
     matches: Sequence[Model] = (),
     near_misses: Sequence[Model] = (),
     *,
-    max_examples: int = 50,
+    max_examples: int = 100,
     feeds: Sequence[Mapping[str, Any]] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -57,22 +55,11 @@ def assert_rule_holds(
             what = f"does not fire on match {at}" if is_match else "fires on a near miss"
             raise AssertionError(failure_message([f"{rule.name} {what}"], graph, {}))
 
-    @hypothesis.settings(
-        max_examples=max_examples * (1 if matches else _TRIES_PER_EXAMPLE),
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        report_multiple_bugs=False,
-    )
-    @hypothesis.given(st.integers(0, 2**32), st.integers(1 if matches else 0, 3))
-    def holds(seed: int, mutations: int) -> None:
-        random = Random(seed)
-        graph = random.choice(seeds) if matches else instance_of(rule, random)
-        if graph:
-            trial.fires(mutated(graph, random, mutations))
-
-    holds()
+    # The graphs are small from the start, so they need no shrinking: the least changed come first.
+    for number in range(total := max_examples * (1 if matches else _TRIES_PER_EXAMPLE)):
+        random, changes = Random(number), bool(matches) + max(4 * number // total - 1, 0)
+        if drawn := random.choice(seeds) if matches else instance_of(rule, random):
+            trial.fires(mutated(drawn, random, changes))
     if not trial.compared:
         raise AssertionError(
             f"{rule.name} never fired on a graph that runs; give it `matches` on which it should"

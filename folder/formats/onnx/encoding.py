@@ -1,9 +1,8 @@
 """From a Graph to a ModelProto."""
 
 import math
-from collections import ChainMap
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from folder.evaluation.inference import infer
 from folder.formats.onnx.reading import function_key, reachable_functions
@@ -14,7 +13,8 @@ from folder.ir.dim_names import DimNames
 from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
-from folder.ir.nodes import CAPTURE, Node, Port, Value
+from folder.ir.nodes import Node, Port, Value
+from folder.ir.scoping import Names, Scope, body_names, visible_in
 from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import bodies_of, callees, plain_domain
 from folder.ops.onnx_package import (
@@ -28,9 +28,6 @@ from folder.ops.onnx_package import (
     ValueInfoProto,
 )
 from folder.ops.registry import lookup
-
-Names: TypeAlias = Mapping[Value, str]
-Scope: TypeAlias = ChainMap[str, None]
 
 
 class Placement:
@@ -89,7 +86,7 @@ class _Encoder:
             into.CopyFrom(graph.proto)
         into.name = into.name or "graph"
         nodes, exported = graph.nodes(), set(graph.outputs)
-        names = {} if outer is None else _body_names(nodes, captured, outer)
+        names = {} if outer is None else body_names(nodes, captured, outer)
         visible: Scope | None = None
         self.declared += [(p.type, v.fact) for p, v in zip(graph.ports, graph.outputs) if p.type]
         for value in graph.inputs:
@@ -98,16 +95,14 @@ class _Encoder:
                     self.input_types.append(declared)
                 else:
                     self.declared.append((declared, value.fact))
-            _port(
+            messages.encode_port(
                 into.input.add(), value.declared or Port(value.name), names.get(value, value.name)
             )
         for node in nodes:
             if node.is_op:
                 proto = self._node(node, into.node.add(), names)
                 if node.bodies:
-                    if visible is None:
-                        own = {names.get(v, v.name): None for each in nodes for v in each.outputs}
-                        visible = (ChainMap() if outer is None else outer).new_child(own)
+                    visible = visible or visible_in(nodes, names, outer)
                     self._bodies(node, proto, names, visible)
                 for value in node.outputs:
                     if value.name and value not in exported:
@@ -123,7 +118,7 @@ class _Encoder:
         for port, value in zip(graph.ports, graph.outputs):
             if port.type is None and value in facts:
                 port = port._replace(type=messages.type_of(facts[value]))
-            _port(into.output.add(), port, names.get(value, value.name))
+            messages.encode_port(into.output.add(), port, names.get(value, value.name))
 
     def _node(self, node: Node, into: NodeProto, names: Names) -> NodeProto:
         if node.proto is not None:
@@ -191,7 +186,9 @@ class _Encoder:
 
     def _inner_value(self, graph: Graph, into: GraphProto, name: str, value: Value) -> None:
         if value.declared and not (value.node.function or lookup(value.node, graph.header)):
-            _port(into.value_info.add(), value.declared, name)  # Only this says what it is.
+            messages.encode_port(
+                into.value_info.add(), value.declared, name
+            )  # Only this says what it is.
             self.declared.append((messages.decode_type(into.value_info[-1].type), value.fact))
         else:
             self.inner_values.append((into, name, value))
@@ -205,7 +202,7 @@ class _Encoder:
         room -= sum(len(value.name) + 64 for value in notes)
         for graph, name, value in self.inner_values:
             if not fresh and value.declared:
-                _port(graph.value_info.add(), value.declared, name)
+                messages.encode_port(graph.value_info.add(), value.declared, name)
             if not fresh or value.fact.dtype is None or value.fact.kind != "tensor":
                 continue
             if not messages.has_type(self.ir_version, value.fact.dtype):
@@ -223,45 +220,6 @@ def _notes(value: Value) -> dict[str, Any]:
     if not old or not (old.doc_string or old.metadata_props):
         return {}
     return {"doc_string": old.doc_string or None, "metadata_props": old.metadata_props}
-
-
-def _body_names(nodes: list[Node], captured: Mapping[int, str], outer: Scope) -> Names:
-    """Captures have the outer value's name, and no value of the body may hide an outer one."""
-    names, own = {}, {value.name for node in nodes for value in node.outputs}
-    for node in nodes:
-        for value in node.outputs:
-            if node.op_type == CAPTURE and not node.is_op:
-                names[value] = captured[node.attrs["slot"]]
-            elif value.name and value.name in outer:
-                name = value.name
-                while name in outer or name in own:
-                    name += "_"
-                own.add(names.setdefault(value, name))
-    return names
-
-
-def _port(into: ValueInfoProto, port: Port, name: str) -> None:
-    if port.proto is not None:
-        into.CopyFrom(port.proto)
-    into.name = name
-    if port.type is None or (port.proto is not None and _same(port.type, into.type)):
-        return
-    if into.type.HasField("tensor_type") and port.type.shape is not None:
-        shape = into.type.tensor_type.shape
-        shape.SetInParent()
-        old = list(messages.decode_type(into.type).shape or ())
-        if len(old) != len(port.type.shape):
-            del shape.dim[:]
-            old = [None for _ in port.type.shape if shape.dim.add() is not None]
-        for dim, before, size in zip(shape.dim, old, port.type.shape):
-            if size is not None and size != before:  # The dim's denotation stays.
-                setattr(dim, "dim_value" if isinstance(size, int) else "dim_param", size)
-    elif port.type.dtype is not None:
-        into.type.CopyFrom(messages.encode_type(port.type))
-
-
-def _same(declared: Type, proto: TypeProto) -> bool:
-    return declared.shape == messages.decode_type(proto).shape
 
 
 def _drop_unused_functions(model: ModelProto, called: frozenset[object]) -> None:

@@ -76,19 +76,23 @@ def decode(model: ModelProto, tensors: Tensors | None = None) -> Graph:
     opsets = opsets_of(model.opset_import) or {"": 1}
     called = reachable_functions(model, callees(model.graph.node) if model.functions else [])
     header = Header("onnx", opsets, shell(model, "graph"), called_functions=called)
-    functions: dict[FunctionKey, LocalFunction] = {}
-    decoder = Decoder(header, opsets, functions, tensors, model.ir_version >= 4)
-    bodies = replace(decoder, tensors=Tensors())
-    for proto in header.proto.functions:
-        functions[function_key(proto)] = LocalFunction(proto, bodies)
-    _check_calls(functions)
+    decoder = Decoder(header, opsets, local_functions(header), tensors, model.ir_version >= 4)
     with collector_paused():
         graph = decoder.graph(model.graph)
-    graph.pinned |= _trained_names(model)
+    graph.pinned |= trained_names(model)
     return graph
 
 
-def _trained_names(model: ModelProto) -> frozenset[str]:
+def local_functions(header: Header) -> dict[FunctionKey, LocalFunction]:
+    functions: dict[FunctionKey, LocalFunction] = {}
+    decoder = Decoder(header, header.opsets, functions, Tensors(), header.proto.ir_version >= 4)
+    for proto in header.proto.functions:
+        functions[function_key(proto)] = LocalFunction(proto, decoder)
+    _check_calls(functions)
+    return functions
+
+
+def trained_names(model: ModelProto) -> frozenset[str]:
     """Training graphs read and assign values of the main graph by name."""
     names: set[str] = set()
     for info in model.training_info:

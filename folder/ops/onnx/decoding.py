@@ -129,7 +129,7 @@ class Decoder:
             scope.define(scope.graph.add(self._weight(name, tensor, tensor)))
         for name, each in sparse.items():
             scope.define(scope.graph.add(_unreadable(name, each, UNKNOWN)))
-        scope.graph.pinned = frozenset(_annotated_names(proto))
+        scope.graph.pinned = frozenset(annotated_names(proto))
         return self._fill(scope, proto.node, list(map(_port, proto.output)), proto.value_info)
 
     def function(self, proto: FunctionProto, present: Sequence[bool]) -> Graph:
@@ -234,7 +234,7 @@ def _port(info: ValueInfoProto) -> Port:
     return Port(info.name, messages.decode_type(info.type), info)
 
 
-def _annotated_names(proto: GraphProto) -> Iterator[str]:
+def annotated_names(proto: GraphProto) -> Iterator[str]:
     for annotation in proto.quantization_annotation:
         yield annotation.tensor_name
         yield from (entry.value for entry in annotation.quant_parameter_tensor_names)

@@ -11,12 +11,14 @@ from folder.ir import dims
 from folder.ir.constants import SMALL_BYTES, Array, Constant, DType, InMemory, packed_bits
 from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Kind, Type
+from folder.ir.nodes import Port
 from folder.ops.onnx_package import (
     AttributeProto,
     GraphProto,
     TensorProto,
     TensorShapeProto,
     TypeProto,
+    ValueInfoProto,
 )
 from folder.ops.op import Unsupported
 from folder_kernels import NUMPY
@@ -114,6 +116,28 @@ def encode_type(declared: Type) -> TypeProto:
         for dim in declared.shape:
             shape.dim.add(**{"dim_param" if isinstance(dim, str) else "dim_value": dim})
     return proto
+
+
+def encode_port(into: ValueInfoProto, port: Port, name: str) -> None:
+    if port.proto is not None:
+        into.CopyFrom(port.proto)
+    into.name = name
+    if port.type is None or (
+        port.proto is not None and port.type.shape == decode_type(into.type).shape
+    ):
+        return
+    if into.type.HasField("tensor_type") and port.type.shape is not None:
+        shape = into.type.tensor_type.shape
+        shape.SetInParent()
+        old = list(decode_type(into.type).shape or ())
+        if len(old) != len(port.type.shape):
+            del shape.dim[:]
+            old = [None for _ in port.type.shape if shape.dim.add() is not None]
+        for dim, before, size in zip(shape.dim, old, port.type.shape):
+            if size is not None and size != before:  # The dim's denotation stays.
+                setattr(dim, "dim_value" if isinstance(size, int) else "dim_param", size)
+    elif port.type.dtype is not None:
+        into.type.CopyFrom(encode_type(port.type))
 
 
 def decode_array(proto: TensorProto) -> Array:

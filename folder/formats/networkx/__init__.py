@@ -1,0 +1,1 @@
+"""Graphs as plain networkx DiGraphs, which belong to their user."""
