@@ -12,7 +12,7 @@ from folder.checking.signatures import declared
 from folder.checking.sizes import MAX_VOLUME
 from folder.checking.subjects import Subject
 from folder.checking.tolerance import is_float
-from folder.checking.uses import COMPARISONS, use_of
+from folder.checking.uses import COMPARISONS, uses_of
 from folder.ir.constants import Array
 from folder.ir.dims import Atom, Expr, atom_of, unknowns
 
@@ -50,15 +50,15 @@ def edge_values(
     sampler: Sampler, models: Sequence[Subject], feeds: Feeds, setting: Mapping[str, int]
 ) -> Iterator[Feeds]:
     """Replacements for one of `feeds` at a time. The inputs take turns."""
-    rows = []
+    rows, uses = [], [uses_of(model) for model in models]
     for value in sampler.inputs:
         name, kind, fed = value.name, declared(value).kind, feeds[value.name]
         others: list[Any] = [None] if kind == "optional" else []
         if kind == "sequence":
             others += [fed[:1], fed * 3]
         elif fed.dtype.kind in "iu" or is_float(fed.dtype):
-            uses = (use_of(model.values[name], model) for model in models)
-            near = (n for use in uses for t in use.thresholds for n in _around(t, fed))
+            thresholds = (t for each in uses if name in each for t in each[name].thresholds)
+            near = (n for threshold in thresholds for n in _around(threshold, fed))
             numbers = [n for n in dict.fromkeys(near) if n != setting.get(name)]
             others += [_sprinkled(fed, n) for n in numbers[:_MAX_RUNS]]
         rows.append([{name: other} for other in others])

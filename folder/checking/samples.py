@@ -13,7 +13,7 @@ import numpy as np
 from folder.checking.signatures import declared, has_default
 from folder.checking.subjects import Subject
 from folder.checking.tolerance import is_float
-from folder.checking.uses import Use, use_of
+from folder.checking.uses import Use, uses_of
 from folder.ir.constants import Array, DType
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
@@ -87,8 +87,8 @@ class Sampler:
         return (2, 1, 3, 4, 0) if unknown else (2,)
 
     def shape(self, value: Value, sizes: Sizes) -> tuple[int, ...]:
-        known = sizes | self.bound
-        return tuple(d if isinstance(d, int) else known.get(d, 2) for d in self.dims(value))
+        bound, dims = self.bound, self.dims(value)
+        return tuple(d if isinstance(d, int) else bound.get(d, sizes.get(d, 2)) for d in dims)
 
     def dynamic_volume(self, sizes: Sizes) -> int:
         """By how much the dynamic dims multiply the input that they enlarge most."""
@@ -97,7 +97,8 @@ class Sampler:
 
     @cached_property
     def _uses(self) -> dict[Value, Use]:
-        return {value: use_of(value, self.subject) for value in self.inputs}
+        uses = uses_of(self.subject)
+        return {value: uses[value.name] for value in self.inputs}
 
     @cached_property
     def settings(self) -> list[dict[str, int]]:

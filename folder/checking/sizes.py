@@ -48,8 +48,10 @@ def variations(base: Sizes) -> Iterator[tuple[Sizes, Collection[Hashable]]]:
     changes += [dict.fromkeys(base, 4), *({dim: 1} for dim in base)]
     seen = {tuple(base.values())}
     for change in changes:
+        if len(seen) > _MAX_VARIATIONS:
+            return
         sizes = base | change
-        if (key := tuple(sizes.values())) not in seen and len(seen) <= _MAX_VARIATIONS:
+        if (key := tuple(sizes.values())) not in seen:
             seen.add(key)
             yield sizes, change.keys()
 
@@ -164,10 +166,11 @@ class Search:
 def _untied(sizes: Sizes, attempt: Attempt) -> Sizes:
     """The search moves dims together. Those that need not be equal become small and different."""
     for tied in _classes(sizes):
-        parts = [[dim for dim in tied if dim != odd] for odd in tied] + [[dim] for dim in tied]
+        parts = [[dim for dim in tied if dim != odd] for odd in tied[:_REPAIR_ATTEMPTS]]
+        parts += [[dim] for dim in tied]
         for part in parts[:_REPAIR_ATTEMPTS] if len(tied) > 1 else ():
             size = sizes[part[0]]
-            is_tied = any(sizes[dim] == size for dim in tied if dim not in part)
+            is_tied = any(sizes[dim] == size for dim in set(tied).difference(part))
             spare = next(n for n in itertools.count(2) if n not in sizes.values())
             if is_tied and all(sizes[dim] == size for dim in part):
                 changed = sizes | dict.fromkeys(part, spare)
@@ -181,7 +184,8 @@ def _relations(sizes: Sizes) -> Iterator[Sizes]:
     groups = [*reversed(ties), *([dim] for tied in ties if len(tied) > 1 for dim in tied)]
     for relation in _RELATIONS:
         for group in groups:
-            others = [size for dim, size in sizes.items() if dim not in group][:8]
+            members = set(group)
+            others = [*itertools.islice((n for dim, n in sizes.items() if dim not in members), 8)]
             pairs = itertools.permutations(others, 2) if len(others) > 1 else zip(others, [0])
             found = dict.fromkeys(relation(a, b) for a, b in pairs)
             yield from (dict.fromkeys(group, size) for size in found if size > 0)

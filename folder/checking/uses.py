@@ -1,15 +1,16 @@
 """What a model does with an input, as far as that says which values are valid or telling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import NamedTuple
 
 from folder.checking.subjects import Subject
 from folder.checking.tolerance import is_float
 from folder.ir.facts import UNKNOWN, Fact
 from folder.ir.graph import Graph
-from folder.ir.nodes import CAPTURE, Node, Value
+from folder.ir.nodes import Node, Value
 from folder.ops import roles
-from folder.ops.registry import lookup
+from folder.ops.registry import role_of
 
 _CARRIERS = frozenset(
     """Cast CastLike Identity Transpose Expand BroadcastTo Tile Slice StridedSlice Split SplitV
@@ -27,7 +28,7 @@ COMPARISONS = frozenset(
 )
 """They act otherwise on either side of an operand."""
 _SCALERS = frozenset({"Resize", "Upsample", "Range"})
-_MAX_CASES = 4
+_MAX_CASES, _MAX_THRESHOLDS = 4, 32
 _SAFE_LIMIT = 2
 """For a table whose size is dynamic."""
 
@@ -35,79 +36,91 @@ _SAFE_LIMIT = 2
 class Use(NamedTuple):
     limit: int | None = None
     """The rows of the smallest table that it indexes."""
-    cases: tuple[int, ...] = ()
-    """The constants that it is compared with, and one that is none of them."""
+    equals: tuple[int, ...] = ()
+    """The first few constants that it is tested for equality with."""
     thresholds: tuple[float, ...] = ()
     """The constants that it is compared with in any way, or clipped to."""
     sets_size: bool = False
     """It scales a tensor or bounds a range."""
 
+    @property
+    def cases(self) -> tuple[int, ...]:
+        """`equals`, and one that is none of them."""
+        # Sample rates and the like come in powers of two.
+        others = (*(k // 2 for k in self.equals), *range(_MAX_CASES + 1))
+        return self.equals and (*self.equals, next(n for n in others if n not in self.equals))
 
-def use_of(value: Value, subject: Subject) -> Use:
-    limits, cases = [], dict[int | None, None]()
-    thresholds: list[float] = []
-    sets_size = False
-    outer: dict[Value, Value] = {}
-
-    def fact(operand: Value | None) -> Fact:
-        while operand in outer:
-            operand = outer[operand]
-        return UNKNOWN if operand is None else subject.facts.get(operand, operand.fact)
-
-    for reader, position in _readers(value, subject.graph, outer):
-        operands = [fact(operand) for operand in reader.operands]
-        sets_size |= reader.op_type in _SCALERS and (position > 0 or reader.op_type == "Range")
-        if reader.op_type in COMPARISONS:
-            thresholds += [number for each in operands for number in _scalar(each)]
-        elif reader.op_type == "Cast" and fact(reader.outputs[0]).dtype == bool:
-            thresholds.append(0)
-        if reader.op_type in _LOOKUPS and position == 1:
-            limits.append(_rows(reader, operands))
-        elif reader.op_type == "OneHot" and position == 0 and len(operands) > 1:
-            limits.append(_number(operands[1]) or _SAFE_LIMIT)
-        elif reader.op_type in ("Equal", "NotEqual") and len(operands) == 2:
-            cases[_number(operands[1 - position])] = None
-    known = [case for case in cases if case is not None][:_MAX_CASES]
-    # Sample rates and the like come in powers of two.
-    other = next(n for n in (*(k // 2 for k in known), *range(_MAX_CASES + 1)) if n not in known)
-    return Use(
-        min(limits, default=None),
-        (*known, other) if known else (),
-        tuple(dict.fromkeys(thresholds)),
-        sets_size,
-    )
+    def joined(self, other: "Use") -> "Use":
+        return Use(
+            min((x for x in (self.limit, other.limit) if x is not None), default=None),
+            tuple(dict.fromkeys(self.equals + other.equals))[:_MAX_CASES],
+            tuple(dict.fromkeys(self.thresholds + other.thresholds))[:_MAX_THRESHOLDS],
+            self.sets_size or other.sets_size,
+        )
 
 
-def _readers(start: Value, graph: Graph, outer: dict[Value, Value]) -> Iterator[tuple[Node, int]]:
-    """Where the elements of `start` are operands. `outer` learns what captures stand for."""
-    stack, seen = [(start, graph)], {start}
-    while stack:
-        value, graph = stack.pop()
-        for reader in graph.successors(value.node):
-            positions = [at for at, operand in enumerate(reader.operands) if operand is value]
-            yield from ((reader, at) for at in positions if reader.is_op)
-            onward = [(v, graph) for v in reader.outputs if _carries(reader, positions, graph)]
-            for body in reader.bodies.values():
-                for capture in body.nodes():
-                    if capture.op_type == CAPTURE and not capture.is_op:
-                        outer[capture.outputs[0]] = reader.captures[capture.attrs["slot"]]
-                        if outer[capture.outputs[0]] is value:
-                            onward.append((capture.outputs[0], body))
-            stack += [each for each in onward if each[0] not in seen]
-            seen.update(each[0] for each in onward)
+_NO_USE = Use()
 
 
-def _carries(node: Node, positions: list[int], graph: Graph) -> bool:
-    op = lookup(node, graph.header) if node.is_op else None
-    is_data = 0 in positions or (
-        positions and node.op_type.startswith(("Con", "Pack", "Wh", "Sel"))
-    )
-    return bool(is_data and (node.op_type in _CARRIERS or (op and op.role(roles.View))))
+def uses_of(subject: Subject) -> dict[str, Use]:
+    """For each input, by name."""
+    uses = _uses_in(subject.graph, subject.facts)
+    return {value.name: uses.get(value, _NO_USE) for value in subject.graph.inputs}
+
+
+def _uses_in(graph: Graph, facts: Mapping[Value, Fact]) -> dict[Value, Use]:
+    """From the last node back: an operand has the uses of the results that hold its elements."""
+    uses: dict[Value, Use] = {}
+    for node in reversed(graph.nodes()):
+        known = [UNKNOWN if x is None else facts.get(x, x.fact) for x in node.inputs]
+        arity = len(node.operands)
+        found = [*_direct_uses(node, known[:arity], facts)] if node.is_op else []
+        if onward := [uses[value] for value in node.outputs if value in uses]:
+            use = reduce(Use.joined, onward)
+            found += [(position, use) for position in _carried(node, graph)]
+        for body in node.bodies.values():
+            positions = {x.outputs[0]: arity + x.attrs["slot"] for x in body.capture_nodes()}
+            inner = _uses_in(body, {value: known[at] for value, at in positions.items()})
+            found += [(at, inner[value]) for value, at in positions.items() if value in inner]
+        for position, use in found:
+            if (value := node.inputs[position]) and use != _NO_USE:
+                uses[value] = use.joined(uses.get(value, _NO_USE))
+    return uses
+
+
+def _direct_uses(
+    node: Node, operands: list[Fact], facts: Mapping[Value, Fact]
+) -> Iterator[tuple[int, Use]]:
+    """By the position of the operand."""
+    kind, everywhere = node.op_type, range(len(operands))
+    if kind in _SCALERS:
+        yield from ((at, Use(sets_size=True)) for at in everywhere if at or kind == "Range")
+    if kind in COMPARISONS:
+        numbers = tuple(dict.fromkeys(number for each in operands for number in _scalar(each)))
+        yield from ((at, Use(thresholds=numbers[:_MAX_THRESHOLDS])) for at in everywhere)
+    elif kind == "Cast" and any(facts.get(y, y.fact).dtype == bool for y in node.outputs):
+        yield from ((at, Use(thresholds=(0,))) for at in everywhere)
+    if kind in _LOOKUPS and len(operands) > 1:
+        yield 1, Use(limit=_rows(node, operands))
+    elif kind == "OneHot" and len(operands) > 1:
+        yield 0, Use(limit=_number(operands[1]) or _SAFE_LIMIT)
+    elif kind in ("Equal", "NotEqual") and len(operands) == 2:
+        for at in everywhere:
+            if (number := _number(operands[1 - at])) is not None:
+                yield at, Use(equals=(number,))
+
+
+def _carried(node: Node, graph: Graph) -> range:
+    """The positions of the operands whose elements are in the results."""
+    if not (node.op_type in _CARRIERS or role_of(node, graph.header, roles.View)):
+        return range(0)
+    takes_all = node.op_type.startswith(("Con", "Pack", "Wh", "Sel"))
+    return range(len(node.operands))[: None if takes_all else 1]
 
 
 def _rows(node: Node, operands: list[Fact]) -> int:
     shape = operands[0].shape or ()
-    axis = _number(operands[2]) if node.op_type == "GatherV2" else node.attrs.get("axis", 0)
+    axis = _number(operands[-1]) if node.op_type == "GatherV2" else node.attrs.get("axis", 0)
     is_one_axis = isinstance(axis, int) and not node.op_type.upper().endswith("ND")
     sizes = shape[axis:][:1] if is_one_axis else shape
     return min((n if isinstance(n, int) else _SAFE_LIMIT for n in sizes), default=_SAFE_LIMIT)

@@ -270,7 +270,11 @@ def equal(a: Dim, b: Dim) -> bool | None:
 
 def implies(a: Dim, value: int, b: Dim) -> bool:
     """Whether `b == value` is proved wherever `a == value`."""
-    if b in (a, value) or equal(a, value) is False:
+    if b in (a, value):
+        return True
+    if (atom := atom_of(a)) and atom.function is None and atom not in unknowns(b):
+        return not atom.bounds[0] <= value <= atom.bounds[1]  # It says nothing of `b`.
+    if equal(a, value) is False:
         return True
     if not isinstance(a, Expr):
         return False
@@ -368,7 +372,11 @@ def _survivors(
     kept: list[Dim] = []
     for operand in operands:
         atom = atom_of(operand)
-        for x in atom.operands if atom and atom.function is function else [operand]:
+        members = atom.operands if atom and atom.function is function else [operand]
+        if not kept or len(kept) > MAX_WEIGHT:  # They are survivors, or too many to be spelt.
+            kept += members
+            continue
+        for x in members:
             if not any(absorbs(other, x) for other in kept):
                 kept = [other for other in kept if not absorbs(x, other)] + [x]
     return tuple(kept)

@@ -49,6 +49,7 @@ class Cutter:
         self.graph, self.stages = graph, stages
         self.types, self.gates, self.dialect = Types(graph), Gates(graph), dialect_of(graph.header)
         self.ids = {node: at for at, node in enumerate(graph.nodes())}
+        self.anchors = {v: at for node in self.ids for at, v in enumerate(node.outputs)}
         everything = list(graph.walk())
         self.names = Namespace(names_in(everything))
         taken = (peer_of(node) for node in everything if node.domain == ge.DOMAIN)
@@ -140,7 +141,7 @@ class Cutter:
             "peerIndex": peer,
             "parentId": f"{producer.name}:{self.ids[node]}",
             "parentOpType": node.op_type,
-            "anchorIndex": node.outputs.index(value) if value else -1,
+            "anchorIndex": self.anchors[value] if value else -1,
         }
         kind = port.type or Type()
         boundary = Boundary(peer, label, producer.index, consumer.index, kind, control=not value)

@@ -59,10 +59,15 @@ class Types:
         node = value.node
         op = lookup(node, self.graph.header) if node.bodies else None
         if op and op.role(roles.Choice):
-            at = node.outputs.index(value)
+            at = self._positions[value]
             said = [self._said(p) for body in node.bodies.values() for p in body.ports[at : at + 1]]
             if len({None if each.shape is None else len(each.shape) for each in said}) == 1:
                 yield said[0]
+
+    @cached_property
+    def _positions(self) -> dict[Value, int]:
+        nodes = (node for node in self.graph.nodes() if node.bodies)
+        return {value: at for node in nodes for at, value in enumerate(node.outputs)}
 
     @cached_property
     def _implied_dtypes(self) -> dict[Value, DType]:
