@@ -153,6 +153,10 @@ class Graph:
         """Each reader with the position at which it reads."""
         return ((r, at) for r, edge in self._readers[node].items() for at in edge["operands"])
 
+    def uses_of(self, value: Value, reader: Node | None = None) -> list[tuple[Node, int]]:
+        """The same for one output, and maybe one reader. The other outputs' uses cost nothing."""
+        return self._digraph.positions(value, reader)
+
     def controls(self, node: Node) -> list[Node]:
         """The nodes that must run before `node` although it does not read them."""
         return [source for source, edge in self._sources[node].items() if "control" in edge]

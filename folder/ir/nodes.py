@@ -97,8 +97,8 @@ class Value:
     @property
     def consumers(self) -> list[Node]:
         """The nodes that read it, themselves or in a body, in an order that can be run."""
-        uses = self.node.graph.uses(self.node) if self.node.graph else ()
-        readers = {reader for reader, value in uses if value is self and reader.op_type != OUTPUT}
+        uses = self.node.graph.uses_of(self) if self.node.graph else ()
+        readers = {reader for reader, _ in uses if reader.op_type != OUTPUT}
         return sorted(readers, key=lambda node: node.order)
 
     def _known(self) -> Fact:

@@ -20,7 +20,7 @@ class Sizes(Listener):
     def __init__(self, scope: Scope, budget: Budget, names: Names) -> None:
         self.scope, self.graph, self.budget, self._names = scope, scope.graph, budget, names
         self._captured: dict[Node, Counter[int]] = {}
-        self._counted: tuple[Node, Counter[Value]] | None = None
+        self._mentions: dict[Value | None, int] = {}
 
     def worth(self, node: Node) -> int:
         """The bytes that go with `node`."""
@@ -64,12 +64,13 @@ class Sizes(Listener):
 
     def mentions(self, value: Value) -> int:
         """How often a file spells the name of `value` as an operand, within bodies too."""
-        if self._counted is None or self._counted[0] is not value.node:
-            counts = Counter[Value]()  # For all outputs at once, since there may be thousands.
-            for reader, position in self.graph.use_positions(value.node):
-                counts[reader.inputs[position]] += self._spelled(reader, position)  # type: ignore[index]
-            self._counted = value.node, counts
-        return self._counted[1][value]
+        if value not in self._mentions:
+            self._mentions[value] = sum(self._spelled(*use) for use in self.graph.uses_of(value))
+        return self._mentions[value]
+
+    def _recount(self, values: Iterable[Value | None]) -> None:
+        for value in values if self._mentions else ():
+            self._mentions.pop(value, None)
 
     def _spelled(self, reader: Node, position: int) -> int:
         if (slot := position - len(reader.inputs) + reader.captured) < 0:
@@ -80,7 +81,7 @@ class Sizes(Listener):
 
     def bodies_changed(self, node: Node) -> None:
         self._captured.pop(node, None)
-        self._counted = None
+        self._recount(node.inputs)
 
     def _grow(self, node: Node, size: int) -> None:
         if node is not self.graph.sink:
@@ -90,23 +91,22 @@ class Sizes(Listener):
     def added(self, node: Node) -> None:
         node.size += self._own(node)
         self.budget.growth += self.worth(node) if node.bodies else node.size
-        self._counted = None
+        self._recount(node.inputs)
 
     def withdrawn(self, node: Node) -> None:
         self.budget.growth -= self.worth(node) if node.bodies else node.size
-        self._counted = None
+        self._recount(node.inputs)
 
     def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
         for reader, position, old in uses:
             if longer := len(reader.inputs[position].name) - len(old.name):  # type: ignore[union-attr]
                 self._grow(reader, longer * self._spelled(reader, position))
-        self._counted = None
+            self._recount((old, reader.inputs[position]))
 
     def renamed(self, value: Value, old_name: str) -> None:
         self._grow(value.node, longer := len(value.name) - len(old_name))
-        for reader, position in self.graph.use_positions(value.node) if longer else ():
-            if reader.inputs[position] is value:
-                self._grow(reader, longer * self._spelled(reader, position))
+        for reader, position in self.graph.uses_of(value) if longer else ():
+            self._grow(reader, longer * self._spelled(reader, position))
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:
         self._grow(target, (_EDGE_BYTES + len(source.name)) * (1 if added else -1))
