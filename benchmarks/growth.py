@@ -1,0 +1,100 @@
+"""What ten times the size costs, in each direction that a graph can grow. Prints a Markdown table.
+
+    python benchmarks/growth.py [DIRECTION...] [CALL...] [--size N] [--seconds]
+    python benchmarks/growth.py --once 1000000
+
+A cell is the CPU time at ten times the size over that at the size. `--once` loads, folds and saves
+one model in a process of its own, and gives its time and peak memory.
+"""
+
+import argparse
+import gc
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import onnx
+from growing_graphs import DIRECTIONS
+
+import folder
+
+LIMIT = 15
+DEVICE = {"Tanh", "Max", "Split"}
+
+
+def calls(sketch):
+    """Each is ready to be timed. Only `fold` reads and writes a model."""
+    graph = folder.from_onnx(model := sketch.model())
+    dims = {d.dim_param: 2 for x in model.graph.input for d in x.type.tensor_type.shape.dim}
+    dims.pop("", None)
+    return {
+        "fold": lambda: folder.simplify(model, max_growth=sketch.max_growth),
+        "infer": lambda: folder.infer(graph),
+        # ONNX Runtime would work in another process, and its growth is not ours.
+        "check": lambda: folder.check(graph, graph, runtime="evaluate"),
+        "partition": lambda: folder.partition(graph, lambda n: str(n.op_type in DEVICE)).merge(),
+        "plan": lambda: folder.plan_memory(graph, dims=dims, in_place=True),
+    }
+
+
+def cpu_seconds(call):
+    gc.collect()
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def print_ratios(directions, chosen, size, with_seconds):
+    print(f"| direction | {' | '.join(chosen)} |\n|---|{'--:|' * len(chosen)}")
+    over = 0
+    for direction in directions:
+        small, large = (calls(DIRECTIONS[direction](n)) for n in (size, 10 * size))
+        cells = []
+        for name in chosen:
+            before = min(cpu_seconds(small[name]) for _ in range(2))  # The first may import.
+            after = cpu_seconds(large[name])
+            over += (ratio := after / before) > LIMIT
+            cell = f"**{ratio:.0f}**" if ratio > LIMIT else f"{ratio:.1f}"
+            cells.append(f"{cell} ({after:.2f} s)" if with_seconds else cell)
+        print(f"| {direction} | {' | '.join(cells)} |", flush=True)
+    print(f"\n{over} of {len(directions) * len(chosen)} are over {LIMIT}.")
+
+
+def fold_once(direction, size):
+    with tempfile.TemporaryDirectory() as scratch:
+        source, target = Path(scratch, "in.onnx"), Path(scratch, "out.onnx")
+        onnx.save(DIRECTIONS[direction](size).model(), source)
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "folder", "fold", source, target], check=True)
+        seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    peak *= 1 if sys.platform == "darwin" else 1024
+    print(f"{direction} at {size:,}: {seconds:.1f} s, and {peak / 1e6:,.0f} MB at the peak")
+
+
+def main():
+    every_call = list(calls(DIRECTIONS["depth"](5)))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("filters", nargs="*", help=", ".join([*DIRECTIONS, *every_call]))
+    parser.add_argument("--size", type=int, default=300, help="the smaller size")
+    parser.add_argument("--seconds", action="store_true", help="show the larger size's time")
+    parser.add_argument("--once", type=int, metavar="SIZE", help="time `folder fold` at this size")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.filters) - {*DIRECTIONS, *every_call}:
+        parser.error(f"no direction or call is named {unknown.pop()!r}")
+    directions = [name for name in DIRECTIONS if name in arguments.filters]
+    chosen = [name for name in every_call if name in arguments.filters] or every_call
+    if arguments.once:
+        for direction in directions or ["depth"]:
+            fold_once(direction, arguments.once)
+    else:
+        print_ratios(directions or list(DIRECTIONS), chosen, arguments.size, arguments.seconds)
+
+
+if __name__ == "__main__":
+    main()
