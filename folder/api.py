@@ -21,9 +21,13 @@ from folder.ops.onnx_package import ModelProto
 _Model = TypeVar("_Model")
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
-    """Read an ONNX model or a frozen GraphDef, binary or text. ONNX weights stay on disk."""
-    return models.load(Path(path))
+def load(path: str | os.PathLike[str], *, signature: str | None = None) -> Graph:
+    """Read an ONNX model or a frozen GraphDef, binary or text, or a SavedModel's directory.
+
+    Of a SavedModel, one `signature` is frozen: by default the serving one. Its variables stay on
+    disk, as ONNX weights do.
+    """
+    return models.load(Path(path), signature)
 
 
 def save(

@@ -27,23 +27,42 @@ _TEXT_FIELDS: dict[bytes, _Format] = {
 _GRAPHDEF_NODE_TAG = 0x0A
 _ONNX_GRAPH_FIELD = 7
 _FREEZE_IT = (
-    "is a SavedModel or a MetaGraph: freeze it into a GraphDef first, "
-    "with TensorFlow's convert_variables_to_constants_v2"
+    "is a MetaGraph, or a SavedModel's file under another name: name the SavedModel's "
+    "directory, or freeze it into a GraphDef first"
 )
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
-def load(path: Path) -> Graph:
-    if any(os.path.isfile(path / f"saved_model.{suffix}") for suffix in ("pb", "pbtxt")):
-        raise FolderError(f"{path} {_FREEZE_IT}")
+def load(path: Path, signature: str | None = None) -> Graph:
+    if main_file := saved_model_file(path):
+        from folder.formats.saved_model import reading
+
+        return reading.read(main_file, signature)
+    if os.path.isdir(path):
+        raise FolderError(
+            f"cannot read {path}: it is not a regular file, nor a directory with a saved_model.pb"
+        )
     file = files.open_data(path)
     if not file.size:
         raise FolderError(f"{path} is empty")
+    if signature is not None:
+        raise FolderError(f"signature: {path} is no SavedModel, so it has no signatures")
     try:
         return _read(path, file)
     except FolderError as error:
         if str(error).startswith(str(path) + " "):
             raise
         raise FolderError(f"{path}: {error}") from None
+
+
+def saved_model_file(path: Path) -> Path | None:
+    """The file that has the graphs, if `path` is that file or a SavedModel's directory."""
+    if path.name not in _SAVED_MODEL_FILES or os.path.isdir(path):
+        return next(filter(os.path.isfile, (path / name for name in _SAVED_MODEL_FILES)), None)
+    if not (file := files.open_data(path)).size:
+        return None
+    with file.whole() as data:
+        return path if _format(path, data) == "saved model" else None
 
 
 def _read(path: Path, file: DataFile) -> Graph:

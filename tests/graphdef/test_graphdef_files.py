@@ -128,12 +128,11 @@ def test_a_truncated_file_is_named(tmp_path):
         folder.load(path)
 
 
-def test_a_saved_model_must_be_frozen(tmp_path):
-    for name in ("saved_model.pb", "renamed.pb"):
-        (tmp_path / name).write_bytes(b"\x08\x01\x12\x02\x12\x00")
-    for name in ("saved_model.pb", "renamed.pb", "."):
-        with pytest.raises(folder.FolderError, match="freeze it"):
-            folder.load(tmp_path / name)
+@pytest.mark.parametrize("name", ["model.meta", "renamed.pb"])
+def test_a_graph_without_its_saved_model_must_be_frozen(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\x08\x01\x12\x02\x12\x00")
+    with pytest.raises(folder.FolderError, match="freeze it"):
+        folder.load(tmp_path / name)
 
 
 @pytest.mark.parametrize("name", ["model.pb", "model.pbtxt"])

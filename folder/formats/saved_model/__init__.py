@@ -1,0 +1,1 @@
+"""SavedModels. Loading one freezes a signature into a graph without variables."""
