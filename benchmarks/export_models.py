@@ -152,6 +152,7 @@ def detr() -> nn.Module:
     return vision("DetrForObjectDetection", backbone_config=backbone, num_queries=5, **TWO_SIDED)()
 
 
+EAGER = {"attn_implementation": "eager"}  # The new exporter fails on their fused attention.
 SEQUENCE = {0: "batch", 1: "length"}
 TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
 TWO_SIDED = {"d_model": 16} | {
@@ -177,9 +178,9 @@ CASES = {
         {"source": SEQUENCE, "target": {0: "batch", 1: "written"}},
     ),
     "whisper": Case(
-        partial(Transformer, "WhisperModel", ("input_features", "decoder_input_ids"), **TWO_SIDED, **WHISPER),
-        lambda size: {"mel": torch.randn(2 + size, 8, 20), "ids": tokens(size)["ids"]},
-        {"mel": {0: "batch"}, "ids": SEQUENCE},
+        partial(Transformer, "WhisperModel", ("input_features", "decoder_input_ids", "decoder_attention_mask"), **TWO_SIDED, **WHISPER),
+        lambda size: {"mel": torch.randn(2 + size, 8, 20), **tokens(size)},
+        {"mel": {0: "batch"}, "ids": SEQUENCE, "mask": SEQUENCE},
     ),
     "wav2vec2": Case(
         partial(Transformer, "Wav2Vec2ForCTC", ("input_values",), **TINY, **WAV2VEC),
@@ -197,14 +198,14 @@ CASES = {
         {"ids": SEQUENCE, "mask": {0: "batch", 1: "total"}}
         | {f"past{at}": {0: "batch", 2: "past"} for at in range(4)},
     ),
-    "t5": text("T5EncoderModel", d_model=16, d_kv=4, d_ff=32, num_layers=2, num_heads=4),
+    "t5": text("T5EncoderModel", d_model=16, d_kv=4, d_ff=32, num_layers=2, num_heads=4, **EAGER),
     "bert": text("BertModel", **TINY),
     "convnext": Case(
         vision("ConvNextModel", num_stages=2, hidden_sizes=[8, 16], depths=[1, 1]),
         *pictures(32, grows=8),
     ),
     "vit": Case(vision("ViTForImageClassification", image_size=16, patch_size=4, **TINY), *pictures(16)),
-    "swin": Case(vision("SwinModel", **SWIN), *pictures(32)),
+    "swin": Case(vision("SwinModel", **SWIN, **EAGER), *pictures(32)),
 }
 
 
