@@ -41,7 +41,9 @@ def register_op(
     The declaration holds for opset `since` and later, until another's `since`.
     """
     existing = registry.find(domain, name, since)
-    if domain == STRUCTURE or (existing and existing.how != "registered"):
+    # Of ONNX Runtime's own ops folder knows only the shapes, and a user may know more.
+    is_built_in = existing and existing.how != "registered" and domain != "com.microsoft"
+    if domain == STRUCTURE or is_built_in:
         raise FolderError(f"{name} in the domain {domain!r} is built in; use a domain of your own")
 
     def types(*facts: Fact | None, **attrs: Any) -> list[Fact]:

@@ -17,7 +17,7 @@ _F = TypeVar("_F", bound=Compute)
 _declared: dict[tuple[str, str], list[Op]] = {}
 _domains: set[str] = set()
 _DIALECTS = {"onnx": ("onnx.dialect", "Onnx"), "tf": ("tf.dialect", "TensorFlow")}
-_BUILT_IN = {"": "onnx", "tf": "tf", "ge": "ge"}
+_BUILT_IN = {"": "onnx", "tf": "tf", "ge": "ge", "com.microsoft": "microsoft"}
 """The package of `folder.ops` that declares each domain."""
 
 
