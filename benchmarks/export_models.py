@@ -66,7 +66,10 @@ class UNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.down = nn.ModuleList([convolution(3, 4), convolution(4, 8), convolution(8, 8)])
-        self.up, self.head = nn.ModuleList([convolution(16, 4), convolution(8, 4)]), nn.Conv2d(4, 2, 1)
+        self.up, self.head = (
+            nn.ModuleList([convolution(16, 4), convolution(8, 4)]),
+            nn.Conv2d(4, 2, 1),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         skips = []
@@ -75,7 +78,9 @@ class UNet(nn.Module):
         for layer, skip in zip(self.up, skips[-2::-1], strict=True):
             x = functional.interpolate(x, [2 * size for size in x.shape[2:]], mode="bilinear")
             rows, columns = skip.shape[2] - x.shape[2], skip.shape[3] - x.shape[3]
-            x = functional.pad(x, [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2])
+            x = functional.pad(
+                x, [columns // 2, columns - columns // 2, rows // 2, rows - rows // 2]
+            )
             x = layer(torch.cat([skip, x], 1))
         return self.head(x)
 
@@ -154,7 +159,12 @@ def detr() -> nn.Module:
 
 EAGER = {"attn_implementation": "eager"}  # The new exporter fails on their fused attention.
 SEQUENCE = {0: "batch", 1: "length"}
-TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
+TINY = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 32,
+}
 TWO_SIDED = {"d_model": 16} | {
     f"{side}_{key}": size
     for side in ("encoder", "decoder")
@@ -178,7 +188,13 @@ CASES = {
         {"source": SEQUENCE, "target": {0: "batch", 1: "written"}},
     ),
     "whisper": Case(
-        partial(Transformer, "WhisperModel", ("input_features", "decoder_input_ids", "decoder_attention_mask"), **TWO_SIDED, **WHISPER),
+        partial(
+            Transformer,
+            "WhisperModel",
+            ("input_features", "decoder_input_ids", "decoder_attention_mask"),
+            **TWO_SIDED,
+            **WHISPER,
+        ),
         lambda size: {"mel": torch.randn(2 + size, 8, 20), **tokens(size)},
         {"mel": {0: "batch"}, "ids": SEQUENCE, "mask": SEQUENCE},
     ),
@@ -204,7 +220,9 @@ CASES = {
         vision("ConvNextModel", num_stages=2, hidden_sizes=[8, 16], depths=[1, 1]),
         *pictures(32, grows=8),
     ),
-    "vit": Case(vision("ViTForImageClassification", image_size=16, patch_size=4, **TINY), *pictures(16)),
+    "vit": Case(
+        vision("ViTForImageClassification", image_size=16, patch_size=4, **TINY), *pictures(16)
+    ),
     "swin": Case(vision("SwinModel", **SWIN, **EAGER), *pictures(32)),
 }
 
@@ -213,7 +231,10 @@ def export(name: str, exporter: str, shapes: str, path: Path) -> None:
     """Write the model at the exporter's defaults, and its sample inputs beside it."""
     torch.manual_seed(0)
     case = CASES[name]
-    model, feeds = case.model().eval(), [case.feed(size) for size in range(1 + (shapes == "dynamic"))]
+    model, feeds = (
+        case.model().eval(),
+        [case.feed(size) for size in range(1 + (shapes == "dynamic"))],
+    )
     for weight in model.parameters():  # A trained model has no all-zero biases to drop.
         weight.data += 0.05 * torch.randn_like(weight)
     how: dict[str, Any] = {"dynamo": exporter == "dy", "input_names": list(feeds[0])}
@@ -221,7 +242,9 @@ def export(name: str, exporter: str, shapes: str, path: Path) -> None:
         how["dynamic_shapes"] = torch.export.ShapesCollection()
         for key, axes in case.axes.items():
             how["dynamic_shapes"][feeds[0][key]] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-        how["dynamic_shapes"] = how["dynamic_shapes"].dynamic_shapes(model, tuple(feeds[0].values()))
+        how["dynamic_shapes"] = how["dynamic_shapes"].dynamic_shapes(
+            model, tuple(feeds[0].values())
+        )
     elif shapes == "dynamic":
         how["dynamic_axes"] = case.axes
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):

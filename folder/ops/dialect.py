@@ -12,6 +12,7 @@ from folder.ir.facts import Type
 from folder.ir.graph import Header
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node, plain_attribute
 from folder.ops.op import Op
+from folder.ops.roles import Cut
 
 
 class Unspellable(Exception):
@@ -209,6 +210,14 @@ class Dialect(ABC):
     @abstractmethod
     def reshape_like(self, node: Node, x: Value) -> Node | None:
         """The Reshape `node` with its own target, applied to `x`, which has as many elements."""
+
+    @abstractmethod
+    def sliced(self, x: Value, cuts: Mapping[int, Cut]) -> Node:
+        """A window of `x`, by axis. The bounds are numbers."""
+
+    @abstractmethod
+    def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> Node | None:
+        """One node with constant operands that cuts all of `x` into parts of these sizes."""
 
     @abstractmethod
     def dims_of(self, x: Value, axes: range, dtype: DType) -> Node | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from folder.ir.constants import Array
+from folder.ir.dims import Dim
 from folder.ir.facts import Fact
 from folder.ir.graph import Graph
 
@@ -83,8 +84,38 @@ class Window(Role):
     operand: int = 0
 
 
+class Cut(NamedTuple):
+    """Python's `start:end:step`, with a positive step. An open end is `shapes.TO_THE_END`."""
+
+    start: Dim
+    end: Dim
+    step: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slicing(Window):
+    """A window of the same rank."""
+
+    cuts: Callable[..., dict[int, Cut] | None]
+    """By axis. It may leave out an axis that is taken whole."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splitting(Window):
+    """The outputs, joined along one axis, are the operand."""
+
+    axis: Callable[..., int | None]
+
+
 @dataclass(frozen=True)
-class Expand(Role):
+class Copies(Role):
+    """Each element of the output is one of this operand's, which may be taken many times."""
+
+    operand: int = 0
+
+
+@dataclass(frozen=True)
+class Expand(Copies):
     """The first operand, broadcast with the shape in the second. A 1 there keeps a dim."""
 
 

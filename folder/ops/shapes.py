@@ -1,7 +1,7 @@
 """Shape arithmetic that dialects share. It serves numbers and symbolic dims alike."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from folder.ir.constants import SMALL_BYTES, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import Fact, Shape, tensor
 from folder.ops.op import Invalid, Same, Unsupported
+from folder.ops.roles import Cut
 
 Partial: TypeAlias = tuple[Dim | None, ...]
 """A shape, or a vector of integers, in which None is unknown."""
@@ -309,6 +310,21 @@ def slice_bound(size: Dim, index: Dim | None, low: int) -> Dim | None:
     if dims.at_most(0, index):
         return dims.minimum(index, size + low)
     return dims.maximum(index + size, low) if dims.less(index, 0) else None
+
+
+def forward_cuts(x: Fact, given: Mapping[int, Partial]) -> dict[int, Cut] | None:
+    """Those `(start, end, step)` that cut something off. None unless all are known and forwards."""
+    cuts = {}
+    for axis, (start, end, step) in given.items():
+        if x.shape is None or start is None or end is None or not isinstance(step, int) or step < 1:
+            return None
+        if isinstance(size := x.shape[axis], int) and size >= TO_THE_END:
+            return None
+        if isinstance(end, int) and end >= (size if isinstance(size, int) else TO_THE_END):
+            end = TO_THE_END
+        if (start, end, step) not in ((0, TO_THE_END, 1), (0, size, 1)):
+            cuts[axis] = Cut(start, TO_THE_END if end == size else end, step)
+    return cuts
 
 
 def matrix_product(a: Shape | None, b: Shape | None) -> Partial | None:

@@ -23,6 +23,7 @@ _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _LIKE_THE_DATA = ("min", "max", "value")
 _EXTERNAL_ENTRY_BYTES = 128
+_OPEN_END = 2**63 - 1
 
 
 class Onnx(Dialect):
@@ -166,6 +167,27 @@ class Onnx(Dialect):
         if elements == node.outputs[0].fact.shape and self.version >= 14:
             return self.node("Reshape", [x, target], {"allowzero": 1}, like=node)
         return None
+
+    def sliced(self, x: Value, cuts: Mapping[int, roles.Cut]) -> Node:
+        axes = sorted(cuts)
+        starts, ends, steps = zip(*(cuts[axis] for axis in axes))
+        ends = tuple(_OPEN_END if end == shapes.TO_THE_END else end for end in ends)
+        attrs = {"starts": starts, "ends": ends, "axes": axes}
+        return self.node("Slice", [x], attrs | ({"steps": steps} if max(steps) > 1 else {}))
+
+    def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> Node | None:
+        attrs: dict[str, Any] = {"axis": axis}
+        if x.fact.dtype in _NARROW:
+            return None
+        if all(isinstance(size, int) for size in sizes):
+            attrs["split"] = sizes
+        elif len(set(sizes)) > 1:
+            return None
+        elif self.version >= 18:
+            if not dims.is_positive(sizes[0]):
+                return None  # ONNX Runtime refuses `num_outputs` on an empty axis.
+            attrs["num_outputs"] = len(sizes)
+        return self.node("Split", [x], attrs, outputs=len(sizes))
 
     def dims_of(self, x: Value, axes: range, dtype: DType) -> Node | None:
         if dtype != shapes.INT64 or x.fact.dtype in _NARROW:

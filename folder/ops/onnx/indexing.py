@@ -46,6 +46,7 @@ def _if_all_in_order(result: Fact, x: Fact, indices: Fact, *, axis: int = 0) -> 
     "Gather",
     _gather_type,
     fold=_if_all_in_order,
+    role=roles.Copies(),
     cannot_fail=lambda *operands, **attrs: _known_positions(*operands, **attrs) is not None,
     kernel="gather",
 )

@@ -102,7 +102,7 @@ def _if_one_part(*_: Any, output_count: int, **__: Any) -> Same | None:
     "Split",
     _split_type,
     fold=_if_one_part,
-    role=roles.Window(),
+    role=roles.Splitting(axis=lambda *_, axis=0, **__: axis),
     counts_outputs=True,
     cannot_fail=True,
 )
@@ -167,11 +167,18 @@ def _if_all_is_taken(
     return if_shape_is_kept(result, x) if forwards else None
 
 
+def _forward_cuts(
+    x: Fact, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> dict[int, roles.Cut] | None:
+    cuts = None if x.rank is None else slices(x.rank, starts, ends, axes, steps)
+    return None if cuts is None else shapes.forward_cuts(x, cuts)
+
+
 @ONNX.mover(
     "Slice",
     _slice_type,
     fold=_if_all_is_taken,
-    role=roles.Window(),
+    role=roles.Slicing(cuts=_forward_cuts),
     cannot_fail=True,
     kernel="copy",
 )
@@ -184,7 +191,15 @@ def slice_(
     return k.copy(x[(*index, ...)])
 
 
-@ONNX.mover("Tile", shapes.tiling, fold=if_shape_is_kept, cannot_fail=True, kernel="copy", since=6)
+@ONNX.mover(
+    "Tile",
+    shapes.tiling,
+    fold=if_shape_is_kept,
+    role=roles.Copies(),
+    cannot_fail=True,
+    kernel="copy",
+    since=6,
+)
 def tile(k: Kernels, x: Array, repeats: Array) -> Array:
     return layouts.tile(k, x, repeats.tolist())
 

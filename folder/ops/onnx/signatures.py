@@ -54,7 +54,11 @@ USUAL_FORMS: dict[str, list[_Form]] = {
     "Gather": [_Form(1, _TWO), _Form(1, _TWO, attrs={"axis": int})],
     "Concat": [_Form(4, range(1, 2**31), attrs={"axis": int})],
     "Slice": [_Form(10, range(3, 6))],
-    "Split": [_Form(13, _TWO, attrs={"axis": int})],
+    "Split": [
+        _Form(13, _TWO, attrs={"axis": int}),
+        _Form(18, _ONE, attrs={"axis": int, "num_outputs": int}),
+    ],
+    "Expand": [_Form(8, _TWO)],
     "Gemm": [_Form(7, range(3, 4), _FLOAT32)],
     **{name: [_Form(13, _TWO)] for name in ("Squeeze", "Unsqueeze")},
     **{name: [_Form(7, _TWO, _COMMON)] for name in ("Add", "Sub", "Mul", "Div")},

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from folder.ir.constants import Array, Constant, DType
+from folder.ir.constants import Array, Constant, DType, InMemory
 from folder.ir.dims import Dim
-from folder.ir.nodes import NO_ATTRS, Node, Value
-from folder.ops import registry, shapes
+from folder.ir.nodes import NO_ATTRS, Node, Value, constant_node
+from folder.ops import registry, roles, shapes
 from folder.ops.dialect import Dialect, Unspellable
 from folder.ops.op import Op
 from folder.ops.shapes import INT32, INT64
@@ -159,6 +159,23 @@ class TensorFlow(Dialect):
         if not elements or elements != node.outputs[0].fact.shape:
             return None
         return self.node("Reshape", [x, target])
+
+    def sliced(self, x: Value, cuts: Mapping[int, roles.Cut]) -> Node:
+        rows = [cuts.get(axis, roles.Cut(0, shapes.TO_THE_END)) for axis in range(max(cuts) + 1)]
+        bounds = np.array(rows, INT64).T.copy()
+        bounds = bounds.astype(INT32) if np.abs(bounds).max() < 2**31 else bounds
+        constants = map(constant_node, ("begin", "end", "strides"), map(InMemory, bounds))
+        mask = sum(1 << axis for axis, cut in enumerate(rows) if cut.end == shapes.TO_THE_END)
+        operands = [x, *(each.outputs[0] for each in constants)]
+        return self.node("StridedSlice", operands, {"end_mask": mask})
+
+    def split(self, x: Value, axis: int, sizes: Sequence[Dim]) -> Node | None:
+        if len(set(sizes)) == 1:
+            return self.node("Split", [x], {"axis": axis}, outputs=len(sizes))
+        written = [size if isinstance(size, int) else -1 for size in sizes]
+        if written.count(-1) > 1:
+            return None
+        return self.node("SplitV", [x], {"split": written, "axis": axis}, outputs=len(sizes))
 
     def dims_of(self, x: Value, axes: range, dtype: DType) -> Node | None:
         if len(axes) != x.fact.rank or dtype not in (INT32, INT64):

@@ -41,12 +41,23 @@ def _slice_type(x: Fact, begin: Fact, size: Fact) -> Fact:
     return tensor(x.dtype, None if window is None else (length for _, length in window))
 
 
+def _slice_cuts(x: Fact, begin: Fact, size: Fact, **_: Any) -> dict[int, roles.Cut] | None:
+    window = _window(x, begin, size)
+    if x.shape is None or window is None or any(None in pair for pair in window):
+        return None
+    ends = [start + length for start, length in window]
+    ends = [shapes.TO_THE_END if end == dim else end for end, dim in zip(ends, x.shape)]
+    if not all(dims.at_most(0, start) for start, _ in window):
+        return None
+    return shapes.forward_cuts(x, {at: (window[at][0], end, 1) for at, end in enumerate(ends)})
+
+
 @TF.mover(
     "Slice",
     _slice_type,
     operands="T Index Index",
     fold=if_shape_is_kept,
-    role=roles.Window(),
+    role=roles.Slicing(cuts=_slice_cuts),
     cannot_fail=True,
     kernel="copy",
 )
@@ -148,13 +159,25 @@ def _if_all_is_taken(
     return if_shape_is_kept(result, x)
 
 
+def _strided_cuts(x: Fact, *operands: Fact, **attrs: Any) -> dict[int, roles.Cut] | None:
+    masks = {name: mask for name, mask in attrs.items() if name.endswith("_mask")}
+    cuts = None if x.rank is None else _cuts(x.rank, *operands, **masks)
+    found = {}
+    for axis, cut in enumerate(cuts or ()):
+        if cut is None or cut.shrinks:
+            return None
+        end = shapes.TO_THE_END if cut.end is _OPEN else cut.end
+        found[axis] = (0 if cut.start is _OPEN else cut.start, end, cut.step)
+    return None if cuts is None else shapes.forward_cuts(x, found)
+
+
 @TF.mover(
     "StridedSlice",
     _strided_type,
     operands="T Index Index Index",
     accepts=("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"),
     fold=_if_all_is_taken,
-    role=roles.Window(),
+    role=roles.Slicing(cuts=_strided_cuts),
     cannot_fail=True,
     kernel="copy",
 )
@@ -187,7 +210,13 @@ def _gather_type(x: Fact, indices: Fact, axis: Any = (0,), *, batch_dims: int = 
     return tensor(x.dtype, _gathered(x, indices, scalar(axis), batch_dims)[2])
 
 
-@TF.mover("GatherV2", _gather_type, operands="Tparams Tindices Taxis", kernel="gather")
+@TF.mover(
+    "GatherV2",
+    _gather_type,
+    operands="Tparams Tindices Taxis",
+    role=roles.Copies(),
+    kernel="gather",
+)
 def gather(k: Kernels, x: Array, indices: Array, axis: Any = (0,), *, batch_dims: int = 0) -> Array:
     at, batch, shape = _gathered(x, indices, scalar(axis), batch_dims)
     if 0 in shape:  # TensorFlow does not look at the indices then.

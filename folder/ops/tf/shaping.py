@@ -172,7 +172,12 @@ def _broadcast_type(x: Fact, shape: Fact) -> Fact:
 
 
 @TF.mover(
-    "BroadcastTo", _broadcast_type, operands="T Tidx", fold=if_shape_is_kept, cannot_fail=True
+    "BroadcastTo",
+    _broadcast_type,
+    operands="T Tidx",
+    fold=if_shape_is_kept,
+    role=roles.Copies(),
+    cannot_fail=True,
 )
 def broadcast_to(k: Kernels, x: Array, shape: Array) -> Array:
     return k.fill(shape.ravel().tolist(), x)
@@ -185,7 +190,9 @@ def _fill_type(shape: Fact, value: Fact) -> Fact:
     return _filled_type(value.dtype, shape)
 
 
-@TF.mover("Fill", _fill_type, slice(1, 2), operands="index_type T", cannot_fail=True)
+@TF.mover(
+    "Fill", _fill_type, slice(1, 2), operands="index_type T", role=roles.Copies(1), cannot_fail=True
+)
 def fill(k: Kernels, shape: Array, value: Array) -> Array:
     return k.fill(shape.ravel().tolist(), value.reshape(()))
 
