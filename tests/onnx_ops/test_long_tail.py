@@ -22,7 +22,6 @@ def report_of(call):
 
 
 @each(
-    Call("Attention", 23, noise(1, 2, 3, 4), noise(1, 2, 5, 4), noise(1, 2, 5, 2)),
     Call("CenterCropPad", 18, noise(3, 4), i64([5, 2])),
     Call("NegativeLogLikelihoodLoss", 13, noise(2, 3), i64([2, 0])),
 )

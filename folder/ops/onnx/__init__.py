@@ -2,6 +2,7 @@
 
 from folder.ops.onnx import (
     activations,
+    attention,
     casts,
     control,
     convolutions,
@@ -27,6 +28,7 @@ from folder.ops.onnx import (
 
 __all__ = [
     "activations",
+    "attention",
     "casts",
     "control",
     "convolutions",

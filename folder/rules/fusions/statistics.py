@@ -1,0 +1,64 @@
+"""Reading means, variances and norms."""
+
+from typing import NamedTuple
+
+from folder.ops import shapes
+from folder.rewriting.authoring import Builder, Operand
+from folder.rules.fusions.reading import attribute, integers, made_by, op_type, scalar, viewed
+
+
+class Reduction(NamedTuple):
+    """A reduction of `x` that keeps its dims, by the nodes `inner`."""
+
+    x: Operand
+    axes: tuple[int, ...]
+    """Sorted, and counted from the front."""
+    op_type: str
+    inner: list[Operand]
+
+
+def reduction(b: Builder, y: Operand, *op_types: str) -> Reduction | None:
+    """The dims may be put back by a view, and tf2onnx writes some means as a pool."""
+    reduced = viewed(b, y) or y
+    pools = ["GlobalAveragePool"] * ("ReduceMean" in op_types)
+    if not (operands := made_by(b, reduced, *op_types, *pools)):
+        return None
+    x, kind = operands[0], op_type(reduced)
+    rank = len(x.shape)
+    if kind in pools:
+        axes, kind = tuple(range(2, rank)), "ReduceMean"
+    elif (
+        (given := integers(b, reduced, "axes")) is None
+        or (not given and attribute(b, reduced, "noop_with_empty_axes"))
+        or not rank
+    ):
+        return None
+    else:
+        axes = tuple(sorted({axis % rank for axis in given or range(rank)}))
+    if y.shape != shapes.reduced(x.shape, axes, True):
+        return None
+    return Reduction(x, axes, kind, [y, reduced])
+
+
+def squared(b: Builder, y: Operand) -> Operand | None:
+    """The `x` of `x * x` or `x ** 2`."""
+    if len(operands := made_by(b, y, "Mul", "Pow")) != 2:
+        return None
+    x, other = operands
+    return x if (other == x if op_type(y) == "Mul" else scalar(other, x) == 2) else None
+
+
+def centered(b: Builder, y: Operand) -> Reduction | None:
+    """The mean in `y = x - mean(x)`."""
+    operands = made_by(b, y, "Sub")
+    mean = reduction(b, operands[1], "ReduceMean") if operands else None
+    return mean._replace(inner=[y, *mean.inner]) if mean and mean.x == operands[0] else None
+
+
+def with_epsilon(b: Builder, y: Operand) -> tuple[Operand, float]:
+    """`y` as a value plus a number, which may be 0."""
+    operands = made_by(b, y, "Add")
+    for x, c in (operands, operands[::-1]) if operands else ():
+        if (epsilon := scalar(c, x)) is not None:
+            return x, epsilon
+    return y, 0.0
