@@ -1,6 +1,7 @@
 """How close the arena comes to its lower bound. Prints a Markdown table.
 
-    python benchmarks/arena.py MODEL... [--light NAME...] [--size N] [--strided] [--fold-all]
+    python benchmarks/arena.py MODEL... [--light NAME...] [--size N] [--fold-all]
+        [--strided]
 
 Each input's first dynamic dim is set to 1, and any other to `--size`.
 """
@@ -33,8 +34,11 @@ def main() -> None:
     parser.add_argument("--strided", action="store_true")
     parser.add_argument("--fold-all", action="store_true", help="fold with no limit on growth")
     arguments = parser.parse_args()
-    print("| model | tensors | arena | lower bound | excess | without reuse | copies saved |")
-    print("|---|" + "--:|" * 6)
+    print(
+        "| model | tensors | arena | lower bound | excess | in place | without reuse "
+        "| copies saved |"
+    )
+    print("|---|" + "--:|" * 7)
     light = [LIGHT_MODELS / f"light_{name}.onnx" for name in arguments.light]
     for path in [*arguments.models, *light]:
         graph = folder.load(path)
@@ -43,11 +47,12 @@ def main() -> None:
         shapes = fixed_shapes(graph, arguments.size)
         folded = folder.fold(graph, input_shapes=shapes, max_growth=growth).graph
         plan = folder.plan_memory(folded, strided=arguments.strided)
+        in_place = folder.plan_memory(folded, strided=arguments.strided, in_place=True)
         outside = f" (and {len(plan.outside)} outside)" if plan.outside else ""
         print(
             f"| {path.stem} | {len(plan.tensors):,}{outside} | {plan.size:,} "
             f"| {plan.lower_bound:,} | {plan.size / plan.lower_bound - 1:.2%} "
-            f"| {plan.size_without_reuse:,} | {plan.copies_saved:,} |"
+            f"| {in_place.size:,} | {plan.size_without_reuse:,} | {plan.copies_saved:,} |"
         )
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
+
+import folder
 
 OPSETS = [helper.make_opsetid("", 18), helper.make_opsetid("local", 1)]
 TWO, ZERO, FRONT = {"two": np.float32(2)}, {"zero": np.int64(0)}, {"front": np.int64([0])}
@@ -21,14 +22,14 @@ class Sketch:
     functions: list = field(default_factory=list)
     max_growth: str | None = "auto"
 
-    def model(self) -> onnx.ModelProto:
+    def graph(self) -> folder.Graph:
         inputs = [_floats(name, shape) for name, shape in self.inputs.items()]
         outputs = [_floats(name, [None]) for name in self.outputs or self.nodes[-1].output]
         weights = [numpy_helper.from_array(np.asarray(w), name) for name, w in self.weights.items()]
         graph = helper.make_graph(self.nodes, "growing", inputs, outputs, weights)
-        return helper.make_model(
-            graph, ir_version=8, opset_imports=OPSETS, functions=self.functions
-        )
+        model = helper.make_model(graph, ir_version=8, opset_imports=OPSETS)
+        model.functions.extend(self.functions)
+        return folder.from_onnx(model)
 
 
 def _floats(name, shape):
@@ -253,6 +254,53 @@ def gathers(count):
     return Sketch([*nodes, node("Max", _names("row", count), ["y"])], indices, {"x0": [count, 2]})
 
 
+@dataclass
+class TensorFlowSketch:
+    build: folder.GraphBuilder
+    outputs: list
+    max_growth: str | None = "auto"
+
+    def graph(self) -> folder.Graph:
+        return self.build.build(self.outputs)
+
+
+def _started():
+    build = folder.GraphBuilder(dialect="tf")
+    return build, build.input("x", np.float32, [2])
+
+
+def tf_controls(count):
+    """One NoOp that waits for many Identities and assertions, and that many nodes wait for."""
+    build, x = _started()
+    true = build.constant(np.True_)
+    checks = [f"check{i}" for i in range(count // 4)]
+    for name in checks:
+        build.op("Assert", true, x := build.op("Tanh", x), name=name, outputs=0)
+    build.op("NoOp", name="all", outputs=0, after=checks)
+    for _ in checks:
+        x = build.op("Tanh", build.op("Identity", x, after=["all"]))
+    return TensorFlowSketch(build, [x])
+
+
+def tf_switches(count):
+    """Conditionals in a row, of Switch and Merge. Every other one has a known condition."""
+    build, x = _started()
+    conditions = build.input("live", bool, []), build.constant(np.True_)
+    for i in range(count // 4):
+        no, yes = build.op("Switch", x, conditions[i % 2], outputs=2)
+        x, _ = build.op("Merge", build.op("Neg", no), build.op("Tanh", yes), outputs=2)
+    return TensorFlowSketch(build, [build.op("Tanh", x)])
+
+
+def tf_results(count):
+    """One Unpack with a reader for each output, and one Pack of those."""
+    build = folder.GraphBuilder(dialect="tf")
+    x = build.op("Tanh", build.input("x", np.float32, [count // 2, 2]))
+    rows = build.op("Unpack", x, num=count // 2, outputs=count // 2)
+    results = [build.op("Tanh", build.op("Identity", row)) for row in rows]
+    return TensorFlowSketch(build, [build.op("Pack", *results)])
+
+
 DIRECTIONS = {
     make.__name__: make
     for make in (
@@ -269,5 +317,6 @@ DIRECTIONS = {
             names,
         ),
         *(deferred_chain, deferred_ladder, scales, transposes, nested_concats, slices, gathers),
+        *(tf_controls, tf_switches, tf_results),
     )
 }

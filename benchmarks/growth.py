@@ -9,29 +9,31 @@ one model in a process of its own, and gives its time and peak memory.
 
 import argparse
 import gc
-import resource
-import subprocess
+import os
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import onnx
 from growing_graphs import DIRECTIONS
 
 import folder
 
 LIMIT = 15
-DEVICE = {"Tanh", "Max", "Split"}
+DEVICE = {"Tanh", "Max", "Split", "Neg", "Switch", "Merge"}
 
 
 def calls(sketch):
     """Each is ready to be timed. Only `fold` reads and writes a model."""
-    graph = folder.from_onnx(model := sketch.model())
-    dims = {d.dim_param: 2 for x in model.graph.input for d in x.type.tensor_type.shape.dim}
-    dims.pop("", None)
+    graph = sketch.graph()
+    is_onnx = graph.header.dialect == "onnx"
+    read = folder.from_onnx if is_onnx else folder.from_graphdef
+    write = folder.to_onnx if is_onnx else folder.to_graphdef
+    model = write(graph)
+    dims = {str(dim): 2 for x in graph.inputs for dim in x.shape if not isinstance(dim, int)}
     return {
-        "fold": lambda: folder.simplify(model, max_growth=sketch.max_growth),
+        "fold": lambda: write(folder.fold(read(model), max_growth=sketch.max_growth).graph),
         "infer": lambda: folder.infer(graph),
         # ONNX Runtime would work in another process, and its growth is not ours.
         "check": lambda: folder.check(graph, graph, runtime="evaluate"),
@@ -63,15 +65,23 @@ def print_ratios(directions, chosen, size, with_seconds):
     print(f"\n{over} of {len(directions) * len(chosen)} are over {LIMIT}.")
 
 
+def write_model(direction, size, path):
+    folder.save(DIRECTIONS[direction](size).graph(), path)
+
+
 def fold_once(direction, size):
+    suffix = ".pb" if direction.startswith("tf_") else ".onnx"
     with tempfile.TemporaryDirectory() as scratch:
-        source, target = Path(scratch, "in.onnx"), Path(scratch, "out.onnx")
-        onnx.save(DIRECTIONS[direction](size).model(), source)
+        source, target = (Path(scratch, name + suffix) for name in ("in", "out"))
+        with ProcessPoolExecutor(1) as pool:  # A child's peak memory starts from its parent's.
+            pool.submit(write_model, direction, size, source).result()
+        command = [sys.executable, "-m", "folder", "fold", source, target]
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "folder", "fold", source, target], check=True)
+        _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ), 0)
         seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
+    if status:
+        sys.exit("the fold failed")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"{direction} at {size:,}: {seconds:.1f} s, and {peak / 1e6:,.0f} MB at the peak")
 
 
