@@ -1,17 +1,18 @@
 """Absorbing a constant scale and shift into the weights of a convolution or a matrix product."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from folder.ir.constants import Array, DType, InMemory
+from folder.ir.constants import Array, InMemory
 from folder.ir.facts import Fact
 from folder.ops import roles
 from folder.ops.families import inspected
 from folder.ops.op import Op
 from folder.rewriting.authoring import Builder, Operand, Result, rule
-from folder_kernels import Kernels, dtypes
-from folder_kernels.dtypes import FLOATS, HALVES, widened
+from folder.rules.precision import fits, keeps_addends, stays_in_range
+from folder_kernels import Kernels
+from folder_kernels.dtypes import FLOATS, HALVES
 
 _SHARED = "the weight that could absorb it is shared"
 _ROUNDS = "absorbing it would lose an addend, or rounding that looks intended"
@@ -25,7 +26,7 @@ def _scaled(k: Kernels, weight: Array, factors: Array) -> Array:
 _SCALE = Op("", "Mul", lambda *_: [], _scaled, kernel="multiply", roles=(roles.Chained(),))
 
 
-class _Layer(NamedTuple):
+class Layer(NamedTuple):
     """`x = linear(...)`, perhaps followed by a node that adds a constant."""
 
     linear: Operand
@@ -43,7 +44,9 @@ _LAYER = "(role.Linear | role.Affine)()"
 def absorb_into_weights(b: Builder, x: Operand) -> Result:
     """(x w + b) s + t = x (w s) + (b s + t)"""
     y = b.root
-    if (layer := _layer(b, x)) is None or any(each.name for each in y.ref.node.outputs[1:]):
+    if not b.has_single_use(x) or (layer := layer_of(b, x)) is None:
+        return None
+    if any(each.name for each in y.ref.node.outputs[1:]):
         return None
     terms: roles.Terms | None = b.ask(y, b.role(y, roles.Affine).terms)
     if terms is None or b.operands(y)[terms.operand] != x:
@@ -55,7 +58,15 @@ def absorb_into_weights(b: Builder, x: Operand) -> Result:
     has_bias_slot = layer.adder is not None or layer.weights.bias is not None
     if scale is None or shift is None or (terms.scale is None and not has_bias_slot):
         return None
+    is_scaled, is_shifted = terms.scale is not None, terms.shift is not None
+    return absorbed(b, layer, scale if is_scaled else None, shift if is_shifted else None)
 
+
+def absorbed(b: Builder, layer: Layer, factors: Array | None, addends: Array | None) -> Result:
+    """The layer, with a factor and then an addend for each channel."""
+    x, channels = layer.adder or layer.linear, layer.weights.channels
+    scale = np.ones(channels) if factors is None else factors
+    shift = np.zeros(channels) if addends is None else addends
     before: Array | None = np.zeros(1)
     if layer.bias is not None:
         old = inspected(layer.bias.fact)
@@ -64,21 +75,21 @@ def absorb_into_weights(b: Builder, x: Operand) -> Result:
         return None
     # A normalisation's parameters may have another type than its data.
     bias, dtype = before * scale + shift, (layer.bias or x).dtype
-    if not _keeps_addends(before, scale, shift, dtype, x.dtype):
+    if not keeps_addends(before, scale, shift, dtype, x.dtype):
         return _ROUNDS
-    if not _fits(bias, dtype):
+    if not fits(bias, dtype):
         return _OUT_OF_RANGE
     operands = b.operands(layer.linear)
-    if terms.scale is not None:
-        scaled = _scaled_weight(b, layer, operands[layer.weights.weight], scale)
+    if factors is not None:
+        scaled = scaled_weight(b, operands[layer.weights.weight], layer.weights.spread(scale), x)
         if not isinstance(scaled, Operand):
             return scaled
         operands[layer.weights.weight] = scaled
-    has_bias = layer.bias is not None or terms.shift is not None
+    has_bias = layer.bias is not None or addends is not None
     return _rebuilt(b, layer, operands, bias.astype(dtype) if has_bias else None)
 
 
-def _rebuilt(b: Builder, layer: _Layer, operands: list[Any], bias: Array | None) -> Result:
+def _rebuilt(b: Builder, layer: Layer, operands: list[Any], bias: Array | None) -> Result:
     slot = None if layer.adder else layer.weights.bias
     is_vector = slot is not None or (layer.adder is not None and layer.takes_vector)
     trailing = [1] * (0 if is_vector else -layer.weights.axis - 1)
@@ -95,9 +106,9 @@ def _rebuilt(b: Builder, layer: _Layer, operands: list[Any], bias: Array | None)
     return b.like(layer.adder, *(addend if x == layer.bias else y for x in b.operands(layer.adder)))
 
 
-def _layer(b: Builder, x: Operand, *, through_adder: bool = True) -> _Layer | None:
+def layer_of(b: Builder, x: Operand, *, through_adder: bool = True) -> Layer | None:
     role = b.role(x, roles.Linear) or b.role(x, roles.Affine)
-    if role is None or not b.has_single_use(x) or x.fact.content is not None:
+    if role is None or x.fact.content is not None:
         return None
     operands = b.operands(x)
     if role.weights is not None:
@@ -105,11 +116,13 @@ def _layer(b: Builder, x: Operand, *, through_adder: bool = True) -> _Layer | No
         if weights is None:
             return None
         bias = next(iter(operands[weights.bias :]), None) if weights.bias is not None else None
-        return _Layer(x, weights, None, bias)
+        return Layer(x, weights, None, bias)
     if not (isinstance(role, roles.Affine) and role.adds and through_adder and len(operands) == 2):
         return None
     for data, bias in (operands, operands[::-1]):
-        inner = bias.fact.known and _layer(b, data, through_adder=False)
+        inner = (
+            bias.fact.known and b.has_single_use(data) and layer_of(b, data, through_adder=False)
+        )
         if inner and inner.weights.bias is None and data.fact.shape == x.fact.shape:
             if role.bias_axis and b.ask(x, role.bias_axis) != inner.weights.axis:
                 return None
@@ -128,55 +141,22 @@ def _per_channel(term: Any, weights: roles.Weights, x: Fact) -> Array | None:
     return np.broadcast_to(array.reshape(-1), weights.channels)
 
 
-def _bias_vector(bias: Array, layer: _Layer, x: Fact) -> Array | None:
+def _bias_vector(bias: Array, layer: Layer, x: Fact) -> Array | None:
     is_vector = layer.takes_vector and bias.shape == (layer.weights.channels,)
     return bias if is_vector else _per_channel(bias, layer.weights, x)
 
 
-def _scaled_weight(b: Builder, layer: _Layer, weight: Operand, scale: Array) -> Result:
+def scaled_weight(b: Builder, weight: Operand, scale: Array, result: Operand) -> Result:
+    """`weight * scale`, computed when it is written. `result` is that of the weight's reader."""
     constant = weight.fact.constant
     if constant is None or weight.ref.node.is_op or not constant.size:
         return None
-    if weight.dtype != layer.linear.dtype:
+    if weight.dtype != result.dtype:
         return None
     if not b.owns(weight):
         return _SHARED
-    factors = layer.weights.spread(scale).astype(
-        np.float32 if constant.dtype in HALVES else constant.dtype
-    )
-    if not _fits(scale, factors.dtype) or not _stays_in_range(weight, factors):
+    factors = scale.astype(np.float32 if constant.dtype in HALVES else constant.dtype)
+    if not fits(scale, factors.dtype) or not stays_in_range(weight, factors):
         return _OUT_OF_RANGE
     computer = b.scope.analyzer.computer
     return b.weight(computer.derive(_SCALE, [constant, InMemory(factors)], like=constant), weight)
-
-
-def _fits(values: Array, dtype: DType) -> bool:
-    """Whether the values neither overflow nor, as a whole, sink to where precision is lost."""
-    limits, largest = dtypes.limits(dtype), float(np.abs(values).max(initial=0))
-    return largest == 0 or float(limits.tiny) <= largest <= float(limits.max)
-
-
-def _keeps_addends(first: Array, scale: Array, second: Array, stored: DType, dtype: DType) -> bool:
-    """Whether `first * scale + second`, rounded once, does what adding the two in turn does."""
-    eps, limits = float(dtypes.limits(dtype).eps), dtypes.limits(stored)
-    fine, coarse = eps ** (2 / 3), eps ** (1 / 3)
-    total, size = first * scale + second, np.abs(second)
-    if max(np.abs(first).max(), size.max()) * fine > 1:
-        return False  # Such an addend leaves few bits of the fraction: that is how one rounds.
-    error = np.abs(total.astype(stored).astype(np.float64) - first * scale - second)
-    error = np.where(error > float(limits.smallest_subnormal), error, 0) * (size > 0)
-    survives = error.max() <= fine * size.max() and (error <= coarse * size).all()
-    cancels = size.max() > 1 and np.abs(total).max() * 256 < size.max()
-    return bool(survives and not cancels)
-
-
-def _stays_in_range(weight: Operand, factors: Array) -> bool:
-    """Each channel's largest weight must stay finite, and far enough above the subnormals that
-    the smaller ones lose no more than rounding the largest does."""
-    limits, array = dtypes.limits(weight.dtype), widened(cast(Array, weight.value))
-    shape = (1,) * (array.ndim - factors.ndim) + factors.shape
-    others = tuple(axis for axis, size in enumerate(shape) if size == 1)
-    before = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
-    after = before.astype(np.float64) * np.abs(factors).astype(np.float64)
-    sinks = (after < float(limits.tiny)) & (after < before) & (factors != 0)
-    return bool((after <= float(limits.max)).all()) and not sinks.any()

@@ -9,7 +9,7 @@ from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder_kernels.dtypes import COMPILED, FLOATS, INTEGERS
 
 
-@rule("Cast(wide := Cast(x, **_), **_)")
+@rule("(Cast | tf.Cast)(wide := (Cast | tf.Cast)(x, **_), **_)")
 def cancel_casts(b: Builder, x: Operand, wide: Operand) -> Result:
     """It undoes a cast that loses nothing.
 
@@ -17,6 +17,16 @@ def cancel_casts(b: Builder, x: Operand, wide: Operand) -> Result:
     left when what stood between it and the body is folded away.
     """
     return x if x.dtype == b.root.dtype and _holds_all(wide.dtype, x.dtype) else None
+
+
+@rule("(Cast | tf.Cast)(wide := (Cast | tf.Cast)(x, **_))")
+def cast_once(b: Builder, x: Operand, wide: Operand) -> Result:
+    """The cast before it loses nothing."""
+    if not _holds_all(wide.dtype, x.dtype) or b.root.dtype not in COMPILED:
+        return None
+    # An integer that does not fit wraps round, and a float does not.
+    wraps = x.dtype in INTEGERS and wide.dtype in FLOATS and b.root.dtype in INTEGERS
+    return None if wraps or wide.fact.known else b.like(b.root, x)
 
 
 @rule("CastLike(x, _, **attrs)")

@@ -2,11 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from folder.ir.constants import InMemory
 from folder.ir.facts import PLAIN, Elements
 from folder.ops import roles, shapes
+from folder.ops.op import Op
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 
 _LOOKBACK = 4
+_TRANSPOSE = Op(
+    "",
+    "Transpose",
+    lambda *_: [],
+    lambda k, x, order: k.transpose(x, order.tolist()),
+    kernel="copy",
+)
 
 
 @rule("Transpose(x, perm=p)")
@@ -61,6 +72,15 @@ def viewed(b: Builder, y: Operand) -> Operand | None:
         return None
     moved = [axis for axis in order if shape[axis] != 1]
     return x if moved == sorted(moved) else None
+
+
+def transposed_weight(b: Builder, weight: Operand, order: Sequence[int]) -> Operand:
+    """A constant, broadcast to the rank of `order` and transposed when it is written."""
+    constant = weight.fact.content
+    padded = constant.reshaped((1,) * (len(order) - len(constant.shape)) + constant.shape)
+    like = constant.reshaped(tuple(padded.shape[axis] for axis in order))
+    operands = [padded, InMemory(np.array(order))]
+    return b.weight(b.scope.analyzer.computer.derive(_TRANSPOSE, operands, like), weight)
 
 
 _SPREAD = "(role.Expand | role.Fill)()"

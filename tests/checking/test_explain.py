@@ -9,7 +9,7 @@ LAYER = """(float[n,40] x) => (float[n,40] y, float[?,?] z, float[40] u)
     [turn] t = Transpose(w)  [scale] s = Mul(t, k)  [product] p = MatMul(x, s)
     [copy] c = Identity(p)  [act] y = Relu(c)
     [fill] full = Expand(k, big)  [join] z = Concat<axis=0>(full, x)
-    [pick] g = Gather(f, far)  [after] h = Neg(g)  [last] u = Add(h, bias) }"""
+    [pick] g = Gather(f, far)  [after] h = Abs(g)  [last] u = Add(h, bias) }"""
 WEIGHTS = {"w": np.arange(1600, dtype="f").reshape(40, 40), "bias": np.arange(40, dtype="f")}
 
 

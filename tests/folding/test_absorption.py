@@ -30,8 +30,8 @@ def test_normalisation_scale_and_shift_go_into_a_convolution(layer, shape):
     [
         ("h = Gemm<transB=1, alpha=2.0>(x, t, b)", {"Gemm": 1}),
         ("h = Gemm(x, w)", {"Gemm": 1}),
-        ("p = MatMul(x, w)  h = Add(p, b)", {"MatMul": 1, "Add": 1}),
-        ("h = MatMul(x, w)", {"MatMul": 1, "Add": 1}),
+        ("p = MatMul(x, w)  h = Add(p, b)", {"Gemm": 1}),
+        ("h = MatMul(x, w)", {"Gemm": 1}),
     ],
 )
 def test_scale_and_shift_go_into_a_matrix_product(layer, left):

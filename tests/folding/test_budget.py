@@ -56,7 +56,7 @@ def test_long_names_count_as_growth():
 
 
 def test_annotations_fill_only_the_room_that_is_left():
-    chain = " ".join(f"x{i + 1} = Neg(x{i})" for i in range(3000))
+    chain = " ".join(f"x{i + 1} = Sin(x{i})" for i in range(3000))
     original = model(f"(float[N,3,4] x0) => (float[N,3,4] x3000) {{ {chain} }}")
     result, _ = folded(original)
     assert 100 < len(result.graph.value_info) < 2999

@@ -20,7 +20,7 @@ def shapes(values):
 @pytest.mark.parametrize("pin", [{"dims": {"N": 3}}, {"input_shapes": {"x": (3, 4)}}])
 def test_pinning_a_dim_pins_it_everywhere(pin):
     result, _ = folded(model(DYNAMIC), {"x": noise(3, 4), "z": noise(3, 4)}, **pin)
-    assert ops(result) == {"Mul": 1, "Div": 1}
+    assert ops(result) == {"Identity": 1}  # x * 3 / 3
     assert shapes([*result.graph.input, *result.graph.output]) == {name: [3, 4] for name in "xzy"}
 
 
@@ -63,9 +63,9 @@ def test_what_is_kept_is_not_folded(keep):
 
 def test_kept_nodes_are_neither_merged_nor_bypassed():
     original = model("""(float[N] x) => (float[N] y) {
-        i = Identity(x)  a = Neg(i)  b = Neg(i)  y = Add(a, b) }""")
+        i = Identity(x)  a = Sin(i)  b = Sin(i)  y = Add(a, b) }""")
     assert ops(folded(original, (2,), keep=["i", "b"])[0]) == ops(original)
-    assert ops(folded(original, (2,))[0]) == {"Neg": 1, "Add": 1}
+    assert ops(folded(original, (2,))[0]) == {"Sin": 1, "Add": 1}
 
 
 def test_quantisation_folds_only_on_request():

@@ -79,11 +79,11 @@ def test_a_zero_in_a_computed_target_copies_a_dim():
 
 def test_a_size_that_the_original_refuses_frees_other_targets():
     original = case(
-        f"""{DIMS}  a = Concat<axis=0>(b, rest, i2)  h = Reshape(x, a)  g = Relu(h)
+        f"""{DIMS}  a = Concat<axis=0>(b, rest, i2)  h = Reshape(x, a)  g = Softmax(h)
         n = Mul(t, i4)  to = Concat<axis=0>(b, n)  y = Reshape(g, to)""",
         "float[?,?]",
     )
-    assert ops(folded(original, (2, 3, 4), (1, 1, 4))[0]) == {"Reshape": 2, "Relu": 1}
+    assert ops(folded(original, (2, 3, 4), (1, 1, 4))[0]) == {"Reshape": 2, "Softmax": 1}
 
 
 def test_an_expand_keeps_dims_with_ones():

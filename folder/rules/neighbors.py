@@ -1,0 +1,71 @@
+"""Questions about the nodes around a match, in any dialect. There are no rules here."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from folder.ir.nodes import Node
+from folder.ops import roles, shapes
+from folder.ops.operand import NotKnown
+from folder.ops.registry import lookup
+from folder.rewriting.authoring import Builder, Operand
+
+
+def is_a(b: Builder, node: Node, *names: str) -> bool:
+    """Whether the node has one of these ops, which are named as in a pattern."""
+    if node.domain != b.dialect.domain:
+        return False
+    return f"{node.domain}.{node.op_type}" in names or any(
+        node.op_type in b.dialect.translations(name) for name in names
+    )
+
+
+def made_by(b: Builder, y: Operand, *names: str) -> bool:
+    return is_a(b, y.ref.node, *names) and b.producer(y) is not None
+
+
+def result_of(b: Builder, node: Node) -> Operand | None:
+    """The first output of an op."""
+    return b.operand(node.outputs[0]) if node.is_op and node.outputs else None
+
+
+def is_quantized(b: Builder, y: Operand) -> bool:
+    """Back ends fuse a dequantised operand with its reader, so that reader must keep its op."""
+    return is_a(b, y.ref.node, "DequantizeLinear")
+
+
+def readers(b: Builder, y: Operand) -> list[Node]:
+    """The nodes that need the elements of `y`, once for each use. Only for late rules: the
+    others are not tried again when a reader changes."""
+    pure = b.scope.policy.pure
+    return [
+        reader
+        for reader, value in b.scope.graph.uses(y.ref.node)
+        if value is y.ref and not ((op := pure.get(reader)) and op.role(roles.ShapeOf))
+    ]
+
+
+def keyword(b: Builder, y: Operand, name: str) -> Any:
+    """An attribute of the producer of `y`, or the integers in the operand that stands for it."""
+    node = y.ref.node
+    at = b.dialect.operand_keywords(node.domain, node.op_type, node.version).get(name)
+    if at is None or at >= len(node.operands) or (value := node.operands[at]) is None:
+        op = lookup(node, b.scope.graph.header)
+        return node.attrs[name] if name in node.attrs else b.dialect.default(node, op, name)
+    if (numbers := shapes.numbers(b.scope.fact(value))) is None:
+        raise NotKnown
+    return numbers[0] if value.fact.rank == 0 else numbers
+
+
+def with_keywords(
+    b: Builder, y: Operand, operands: Sequence[Operand | None], **keywords: Any
+) -> tuple[Operand, ...]:
+    """`b.copy`, where a keyword of integers may be an operand. Indices are all of one type."""
+    node, operands = y.ref.node, list(operands)
+    positions = b.dialect.operand_keywords(node.domain, node.op_type, node.version)
+    for name in [name for name in keywords if name in positions]:
+        operands += [None] * (positions[name] + 1 - len(operands))
+        sibling: Any = operands[positions[name]] or operands[1]
+        operands[positions[name]] = b.constant(np.array(keywords.pop(name), sibling.dtype))
+    return b.copy(y, *operands, **keywords)
