@@ -16,8 +16,15 @@ def check_output(path: Path, inputs: Iterable[Path | str] = ()) -> None:
     if path.exists() and path.suffix.lower() != ".onnx":
         from folder.formats.onnx.neighbours import user_of
 
-        if user := user_of(path):
+        if user := _saved_model_of(path) or user_of(path):
             raise FolderError(f"cannot write {path}: that would overwrite the weights of {user}")
+
+
+def _saved_model_of(path: Path) -> Path | None:
+    """The SavedModel whose checkpoint has this file."""
+    if path.absolute().match("variables/variables.*"):
+        return next(path.absolute().parents[1].glob("saved_model.pb*"), None)
+    return None
 
 
 def is_same_file(a: Path | str, b: Path | str) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import Array, DType
 from folder.ir.facts import Fact, of_array, of_elements, tensor
-from folder.ops import roles, shapes
+from folder.ops import layouts, roles, shapes
 from folder.ops.families import NUMBER, inspected, require
 from folder.ops.op import Decline, Invalid, Same, Unsupported
 from folder.ops.shapes import INT32, INT64, Partial, axis_in, if_shape_is_kept, scalar, vector
@@ -17,8 +17,6 @@ from folder.ops.tf.domain import TF, numpy_type, require_rank
 from folder_kernels import Kernels
 from folder_kernels.dtypes import is_float, widened
 
-BLOCKED_LAYOUTS = frozenset({"NC1HWC0", "FRACTAL_Z"})
-"""GraphEngine's layouts whose dims are not the logical ones."""
 _INT32_MAX = 2**31 - 1
 
 
@@ -124,11 +122,11 @@ def _squeezed(x: Fact | Array, squeeze_dims: tuple[int, ...]) -> Any:
 
 
 def _squeeze_type(x: Fact, *, squeeze_dims: tuple[int, ...] = ()) -> Fact:
-    return tensor(x.dtype, None if x.layout in BLOCKED_LAYOUTS else _squeezed(x, squeeze_dims))
+    return tensor(x.dtype, None if x.layout in layouts.BLOCKED else _squeezed(x, squeeze_dims))
 
 
 def _unless_blocked(result: Fact, x: Fact, **_: Any) -> Same | Decline | None:
-    if x.layout in BLOCKED_LAYOUTS:
+    if x.layout in layouts.BLOCKED:
         return Decline(f"the dims of the layout {x.layout} are not the logical ones")
     return if_shape_is_kept(result, x)
 
