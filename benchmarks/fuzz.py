@@ -1,6 +1,7 @@
-"""Hold folder against ONNX Runtime on many random graphs, and print each failure shrunk.
+"""Hold folder against a runtime on many random graphs, and print each failure shrunk.
 
     python benchmarks/fuzz.py --count 100000 --jobs 2
+    python benchmarks/fuzz.py --count 100000 --jobs 2 --tensorflow
 
 Every graph is evaluated, folded and checked; each also gets one of the other properties in turn.
 Graph number n depends on n alone, so `--seed n --count 1` repeats it.
@@ -19,7 +20,11 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-import properties_of_folding as properties
+import properties_of_folding as onnx_properties
+import properties_of_tf_folding as tf_properties
+from folder.testing.config import Config
+from folder.testing.shrinking import shrink
+from tf_reference import tensorflow
 
 
 class Hung(BaseException):
@@ -43,12 +48,9 @@ def restart_timers(timeout):
     faulthandler.dump_traceback_later(60 + timeout, exit=True)  # Native code takes no signals.
 
 
-def failure(seed, draws, checks, timeout):
+def failure(case, checks, timeout):
     """The first property that fails, with its error."""
-    check = properties.build
-    restart_timers(timeout)
     try:
-        case = properties.Case(properties.build(*draws), seed)
         for check in checks:
             restart_timers(timeout)
             check(case)
@@ -59,40 +61,39 @@ def failure(seed, draws, checks, timeout):
     return None
 
 
-def shrunk(seed, draws, check, error, timeout):
-    """Drop steps, or simplify them, while the same kind of error remains."""
-    *start, steps = draws
-    at = len(steps) - 1
-    while at >= 0:
-        step = steps[at]
-        simpler = [step._replace(body_steps=fewer) for fewer in range(step.body_steps)]
-        simpler += [step._replace(reuses=False)] * step.reuses
-        for instead in [[], *([each] for each in simpler)]:
-            fewer = [*steps[:at], *instead, *steps[at + 1 :]]
-            found = failure(seed, (*start, fewer), [check], timeout)
-            if found and type(found[1]) is type(error):
-                steps, error, at = fewer, found[1], len(fewer)
-                break
-        at -= 1
-    return (*start, steps), error
+def report_on(seed, config, case_of, checks, timeout):
+    """None if the properties hold. Else the failure, shrunk while its kind of error remains."""
+    spec = config.draw(seed)
+    if not (found := failure(case_of(config.build(spec), seed), checks, timeout)):
+        return None
+    check, first = found
+
+    def fails_alike(example):
+        _, error = failure(case_of(example, seed), [check], timeout) or (None, None)
+        return error if type(error) is type(first) else None
+
+    example, error = shrink(config, spec, first, fails_alike)
+    message = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+    return f"# seed {seed}: {check.__name__}: {message}\n{example}\noutputs = {example.outputs}\n"
 
 
 def work(seeds, current, failures, options):
     signal.signal(signal.SIGVTALRM, give_up)
     logging.getLogger("folder.rules").addFilter(raise_fault)
-    others = properties.OTHERS[: None if options.numba else -1]
+    config = Config.of(dialect="tf" if options.tensorflow else "onnx", max_steps=options.steps)
+    if options.tensorflow:
+        tensorflow()  # Before any timer runs.
+        case_of, always = tf_properties.TensorFlowCase, tf_properties.AGAINST_THE_JUDGE
+        others = tf_properties.OTHERS
+    else:
+        case_of, always = onnx_properties.Case, onnx_properties.AGAINST_ONNXRUNTIME
+        others = onnx_properties.OTHERS
+    others = others[: None if options.numba else -1]
     for seed in seeds:
-        current.value, draws = seed, properties.draws(seed, options.steps)
-        checks = others if options.all else [others[seed % len(others)]]
-        if found := failure(seed, draws, properties.AGAINST_ONNXRUNTIME + checks, options.timeout):
-            check, error = found
-            example = ""
-            if check is not properties.build:
-                draws, error = shrunk(seed, draws, check, error, options.timeout)
-                example = properties.build(*draws)
-            steps = ", ".join(step.name for step in draws[-1])
-            message = f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
-            print(f"# seed {seed}: {check.__name__} [{steps}] {message}\n{example}\n", flush=True)
+        current.value = seed
+        checks = always + (others if options.all else [others[seed % len(others)]])
+        if report := report_on(seed, config, case_of, checks, options.timeout):
+            print(report, flush=True)
             failures.value += 1
 
 
@@ -129,6 +130,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the number of the first graph")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--steps", type=int, default=10, help="the most steps in a graph")
+    parser.add_argument("--tensorflow", action="store_true", help="GraphDefs, run in TensorFlow")
     parser.add_argument("--all", action="store_true", help="test every property on every graph")
     parser.add_argument("--no-numba", dest="numba", action="store_false", help="compile nothing")
     parser.add_argument("--timeout", type=float, default=20, help="seconds for each property")

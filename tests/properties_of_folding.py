@@ -16,20 +16,6 @@ from folder.folding import driver
 from folder.folding.options import Options
 from folder.folding.shared import Controls
 from folder.testing.assertions import untruth_of
-from folder.testing.models import OPSETS, Config, StepSpec
-
-_CONFIG = Config()
-
-
-def draws(seed, most=10):
-    """The arguments of `build`, without Hypothesis."""
-    random = Random(seed)
-    steps = random.choices(_CONFIG.steps, k=random.randint(1, most))
-    specs = [StepSpec(step, random.getrandbits(32)) for step in steps]
-    return random.choice(OPSETS), random.getrandbits(32), specs
-
-
-build = _CONFIG.build
 
 
 def run_in_onnxruntime(model, feeds):
@@ -47,7 +33,11 @@ class Case:
     """An example, and the results that several properties need."""
 
     def __init__(self, example, seed=0):
-        self.example, self.graph, self.random = example, example.graph, Random(seed)
+        self.example, self.random = example, Random(seed)
+
+    @property
+    def graph(self):
+        return self.example.graph
 
     def evaluate(self, graph):
         return [folder.evaluate(graph, feed) for feed in self.example.feeds]

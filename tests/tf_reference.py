@@ -18,6 +18,10 @@ def tensorflow():
 
 
 def run_in_tensorflow(graph, feeds, outputs):
+    return run_all_in_tensorflow(graph, [feeds], outputs)[0]
+
+
+def run_all_in_tensorflow(graph, all_feeds, outputs):
     """With Grappler and the older optimiser off."""
     tf = tensorflow()
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=1)
@@ -28,7 +32,8 @@ def run_in_tensorflow(graph, feeds, outputs):
     with tf.Graph().as_default(), tf.compat.v1.Session(config=config) as session:
         tf.import_graph_def(tf.compat.v1.GraphDef.FromString(graphdef.SerializeToString()), name="")
         fetches = {name: name if ":" in name else f"{name}:0" for name in outputs}
-        return session.run(fetches, {f"{name}:0": value for name, value in feeds.items()})
+        named = [{f"{name}:0": value for name, value in feeds.items()} for feeds in all_feeds]
+        return [session.run(fetches, feeds) for feeds in named]
 
 
 def assert_same(actual, expected, tolerance=1e-5):

@@ -10,10 +10,11 @@ from onnx import ModelProto
 
 from folder import api
 from folder.checking import check
-from folder.checking.results import NothingCompared
+from folder.checking.results import Mismatch, NothingCompared
 from folder.checking.subjects import Model
 from folder.checking.tolerance import Tolerance, difference
 from folder.evaluation.eager import as_results
+from folder.formats.graphdef import from_graphdef
 from folder.ir import dims
 from folder.ir.constants import Array, Constant
 from folder.ir.errors import FolderError
@@ -32,25 +33,34 @@ _MOST_VIEWS = 81
 def assert_equivalent(original: Example | Model, changed: Model, **options: Any) -> None:
     """`folder.check` as an assertion, with its options. The message holds a model to paste.
 
-    An Example brings its own feeds and tolerance.
+    An Example brings its own feeds and tolerance. A model may also be a GraphDef.
     """
-    model = original.model if isinstance(original, Example) else original
-    if isinstance(original, Example):
-        options = {
-            "feeds": original.feeds,
-            "rtol": 0,
-            "atol": max(original.atol.values()),
-        } | options
-    try:
-        comparison = check(model, changed, **options)
-    except NothingCompared:
-        # Types, shapes and NaNs did agree. An example's outputs may well hold nothing else.
-        if isinstance(original, Example):
-            return
-        raise
-    if not comparison.ok:
-        found = comparison.mismatches
+    if found := mismatches(original, changed, **options):
+        model = original.model if isinstance(original, Example) else original
         raise AssertionError(failure_message(list(map(str, found)), model, found[0].feeds))
+
+
+def mismatches(original: Example | Model, changed: Model, **options: Any) -> Sequence[Mismatch]:
+    if not isinstance(original, Example):
+        return check(_checkable(original), _checkable(changed), **options).mismatches
+    model = original.model if isinstance(original.model, ModelProto) else original.graph
+    own = {"feeds": original.feeds, "rtol": 0, "atol": max(original.atol.values())}
+    try:
+        changed = _checkable(changed)
+    except FolderError as error:
+        return [Mismatch("failure", None, f"the second model does not load: {error}")]
+    try:
+        return check(model, changed, **own | options).mismatches
+    except NothingCompared:
+        return ()  # Types, shapes and NaNs did agree. An example may well give nothing else.
+
+
+def _checkable(model: Any) -> Any:
+    return from_graphdef(model) if _is_graphdef(model) else model
+
+
+def _is_graphdef(model: Any) -> bool:
+    return type(model).__name__ == "GraphDef"  # TensorFlow's class or tensorboard's.
 
 
 def failure_message(lines: Sequence[str], model: Model, feeds: Mapping[str, Any]) -> str:
@@ -58,11 +68,13 @@ def failure_message(lines: Sequence[str], model: Model, feeds: Mapping[str, Any]
     return "\n".join([*lines, "", as_python(proto, [feeds])] if proto is not None else lines)
 
 
-def _printable(model: Model) -> ModelProto | None:
-    if isinstance(model, Graph) and model.header.dialect == "onnx":
-        is_small = sum(node.size for node in model.walk()) <= _PRINTED_BYTES
-        return api.to_onnx(model) if is_small else None
-    return model if isinstance(model, ModelProto) and model.ByteSize() <= _PRINTED_BYTES else None
+def _printable(model: Any) -> Any:
+    if isinstance(model, Graph):
+        if sum(node.size for node in model.walk()) > _PRINTED_BYTES:
+            return None
+        return api.to_onnx(model) if model.header.dialect == "onnx" else None
+    is_message = isinstance(model, ModelProto) or _is_graphdef(model)
+    return model if is_message and model.ByteSize() <= _PRINTED_BYTES else None
 
 
 def assert_op_agrees(

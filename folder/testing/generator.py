@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from random import Random
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
-from onnx import FunctionProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from folder.ir.constants import Array, DType
 from folder.testing.bounds import MAX_ERROR, Bounds, Rejected, require
+
+if TYPE_CHECKING:
+    from folder.testing.steps.catalog import Catalog
 
 Shape: TypeAlias = tuple[int, ...]
 Size: TypeAlias = tuple[int, ...]
@@ -97,6 +101,25 @@ def _signature(op: str, opset: int) -> tuple[frozenset[str], list[str]] | None:
     return frozenset(schema.attributes), [each.name for each in schema.inputs]
 
 
+@dataclass(frozen=True)
+class Hazards:
+    """The kinds of unusual model that may occur. `graphs` describes them."""
+
+    interface_quirks: bool = True
+    false_annotations: bool = True
+    control_flow: bool = True
+    empty_dims: bool = True
+    special: bool = True
+
+
+class Fed(NamedTuple):
+    name: str
+    arrays: Sequence[Array]
+    """One for each feed."""
+    has_default: bool
+    """The first array is the input's default."""
+
+
 @dataclass
 class Model:
     """What all the graphs of a model share."""
@@ -108,22 +131,24 @@ class Model:
     """The dynamic dims, with their names."""
     ops: frozenset[str] | None
     dtypes: DTypes
+    hazards: Hazards
+    steps: Catalog
+    versions: Mapping[str, int]
+    """The opset of each domain of the user's ops."""
     inputs: list[ValueInfoProto] = field(default_factory=list)
-    fed: list[tuple[str, Sequence[Array | None]]] = field(default_factory=list)
+    fed: list[Fed] = field(default_factory=list)
     weights: list[TensorProto] = field(default_factory=list)
-    functions: list[FunctionProto] = field(default_factory=list)
+    functions: list[Any] = field(default_factory=list)
 
 
-class Generator:
-    """One graph: the model's own, a body, or a function."""
+class BaseGenerator(ABC):
+    """One graph of either dialect: the model's own, a body, or a function."""
 
-    def __init__(
-        self, model: Model, outer: Generator | None = None, *, closed: bool = False
-    ) -> None:
+    def __init__(self, model: Model, outer: Self | None = None, *, closed: bool = False) -> None:
         self.model, self.opset = model, model.opset
         self.depth: int = outer.depth + 1 if outer else 0
         self.closed: bool = closed or bool(outer and outer.closed)
-        """In a function, which sees nothing outside itself."""
+        """It sees nothing outside itself, as in a function."""
         self.random: Random = outer.random if outer else Random(0)
         self.reuses: bool = outer.reuses if outer else True
         """Whether operands may be earlier values. Shrinking turns this off."""
@@ -131,11 +156,30 @@ class Generator:
         """The most steps in a body."""
         visible = outer.pool if outer and not closed else []
         self.pool: list[Tensor] = [x for x in visible if not x.is_cast]
-        self.nodes: list[NodeProto] = []
+        """The values that a step may take as operands."""
+        self.nodes: list[Any] = []
         self.weights: list[TensorProto] = [] if outer else model.weights
         self.annotations: list[ValueInfoProto] = []
         self.exported: list[Tensor] = []
-        self._names = 0
+
+    @abstractmethod
+    def constant(self, value: Any, dtype: DType | None = None) -> Tensor: ...
+
+    @abstractmethod
+    def input(self, arrays: list[Array]) -> Tensor: ...
+
+    @abstractmethod
+    def allows(self, op: str) -> bool: ...
+
+    @abstractmethod
+    def node(self, op: str, *operands: Any, count: int = 1, **more: Any) -> list[str]:
+        """Adds a node, and gives the names of its `count` outputs."""
+
+    @abstractmethod
+    def custom_node(
+        self, domain: str, op: str, operands: Sequence[Tensor], count: int, attrs: Mapping[str, Any]
+    ) -> list[str]:
+        """Like `node`, for a user's op."""
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -181,7 +225,7 @@ class Generator:
         sizes = [size for size in self.model.sizes if all(size) or not nonempty]
         if sizes and not self.closed and self.chance(dynamic):
             return self.one_of(*sizes)
-        empty = not nonempty and self.chance(0.04)
+        empty = not nonempty and self.model.hazards.empty_dims and self.chance(0.04)
         return self.fixed(0 if empty else self.one_of(1, 2, 2, 3, 3, 4))[0]
 
     def find(self, fits: Callable[[Tensor], object]) -> Tensor | None:
@@ -255,7 +299,8 @@ class Generator:
             return [self.one_of(0, 1)]
         if dtype in FLOATS and self.chance(0.1):
             return [self.random.uniform(-3, 3) for _ in range(5)]
-        return usual + extremes(dtype) if not moderate and self.chance(0.25) else usual
+        is_special = not moderate and self.model.hazards.special and self.chance(0.25)
+        return usual + extremes(dtype) if is_special else usual
 
     def leaf(
         self,
@@ -271,6 +316,53 @@ class Generator:
         if all(map(is_static, dims)) and (self.closed or self.chance(constant)):
             return self.add_to_pool(self.constant(self.array(dtype, shapes[0], numbers)))
         return self.add_to_pool(self.input([self.array(dtype, shape, numbers) for shape in shapes]))
+
+    def has_default(self, shapes: list[Shape]) -> bool:
+        """Whether a new input gets a default value."""
+        is_possible = self.model.hazards.interface_quirks and len(set(shapes)) == 1
+        return is_possible and self.chance(0.15)
+
+    # Nodes
+
+    def tensor(
+        self, name: str, dtype: DType, shapes: list[Shape], bounds: Bounds, known: Any = None
+    ) -> Tensor:
+        x = Tensor(name, dtype, shapes, bounds, known, self.random.randrange(1, _PRIME))
+        require(x.size <= MAX_SIZE and x.rank <= MAX_RANK and bounds.error <= MAX_ERROR)
+        require(all(len(shape) == x.rank and min(shape, default=0) >= 0 for shape in shapes))
+        require(self.model.hazards.empty_dims or x.nonempty)
+        require(self.model.hazards.special or not bounds.special)
+        return x
+
+    def add_to_pool(self, x: Tensor) -> Tensor:
+        self.pool.append(x)
+        return x
+
+    def result(self, name: str, dtype: DType, shapes: list[Shape], bounds: Bounds) -> Tensor:
+        return self.add_to_pool(self.tensor(name, dtype, shapes, bounds))
+
+    def op(
+        self,
+        op: str,
+        x: Tensor,
+        *others: Tensor | None,
+        gives: DType | None = None,
+        shapes: list[Shape] | None = None,
+        dims: Sequence[Size] | None = None,
+        bounds: Bounds | None = None,
+        **more: Any,
+    ) -> Tensor:
+        """A node with one result, which is like `x` in all that is not given."""
+        [name] = self.node(op, x, *others, **more)
+        shapes = shapes or (x.shapes if dims is None else self.shapes(dims))
+        return self.result(name, x.dtype if gives is None else gives, shapes, bounds or x.bounds)
+
+
+class Generator(BaseGenerator):
+    """One ONNX graph."""
+
+    nodes: list[NodeProto]
+    _names = 0
 
     def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
         array, model = np.asarray(value, dtype), self.model
@@ -299,18 +391,20 @@ class Generator:
         model, shapes = self.model, [array.shape for array in arrays]
         x = self.tensor(f"x{len(model.inputs)}", arrays[0].dtype, shapes, Bounds.of(arrays), arrays)
         model.inputs.append(x.info([self._declared(size) for size in x.dims]))
-        has_default = model.ir_version > 3 and len(set(shapes)) == 1 and self.chance(0.15)
+        has_default = model.ir_version > 3 and self.has_default(shapes)
         if has_default:
             model.weights.append(numpy_helper.from_array(arrays[0], x.name))
-        model.fed.append((x.name, [None, *arrays[1:]] if has_default else arrays))
+        model.fed.append(Fed(x.name, arrays, has_default))
         return x
 
     def _declared(self, size: Size) -> int | str | None:
         if is_static(size):
             return size[0]
-        return self.model.sizes.get(size) if self.chance(0.85) else self.one_of(None, "?")
-
-    # Nodes
+        if self.chance(0.85):
+            return self.model.sizes.get(size)
+        # Exporters write "?" for any unknown dim, though dims of one name should be equal.
+        name, hazards = self.one_of(None, "?"), self.model.hazards
+        return name if hazards.interface_quirks and hazards.false_annotations else None
 
     def name(self) -> str:
         """Bodies of one depth use the same names, as exporters' do."""
@@ -320,18 +414,9 @@ class Generator:
     def tensor(
         self, name: str, dtype: DType, shapes: list[Shape], bounds: Bounds, known: Any = None
     ) -> Tensor:
+        x = super().tensor(name, dtype, shapes, bounds, known)
         is_cast = any(n.op_type.startswith("Cast") and name in n.output for n in self.nodes[-1:])
-        x = Tensor(name, dtype, shapes, bounds, known, self.random.randrange(1, _PRIME), is_cast)
-        require(x.size <= MAX_SIZE and x.rank <= MAX_RANK and bounds.error <= MAX_ERROR)
-        require(all(len(shape) == x.rank and min(shape, default=0) >= 0 for shape in shapes))
-        return x
-
-    def add_to_pool(self, x: Tensor) -> Tensor:
-        self.pool.append(x)
-        return x
-
-    def result(self, name: str, dtype: DType, shapes: list[Shape], bounds: Bounds) -> Tensor:
-        return self.add_to_pool(self.tensor(name, dtype, shapes, bounds))
+        return replace(x, is_cast=True) if is_cast else x
 
     def allows(self, op: str) -> bool:
         ops = self.model.ops
@@ -364,21 +449,13 @@ class Generator:
         self.nodes.append(helper.make_node(op, names, outputs, **attrs))
         return outputs
 
-    def op(
-        self,
-        op: str,
-        x: Tensor,
-        *others: Tensor | None,
-        gives: DType | None = None,
-        shapes: list[Shape] | None = None,
-        dims: Sequence[Size] | None = None,
-        bounds: Bounds | None = None,
-        **more: Any,
-    ) -> Tensor:
-        """A node with one result, which is like `x` in all that is not given."""
-        [name] = self.node(op, x, *others, **more)
-        shapes = shapes or (x.shapes if dims is None else self.shapes(dims))
-        return self.result(name, x.dtype if gives is None else gives, shapes, bounds or x.bounds)
+    def custom_node(
+        self, domain: str, op: str, operands: Sequence[Tensor], count: int, attrs: Mapping[str, Any]
+    ) -> list[str]:
+        require(not self.closed)  # A function would have to import the domain.
+        inputs, outputs = [x.name for x in operands], [self.name() for _ in range(count)]
+        self.nodes.append(helper.make_node(op, inputs, outputs, domain=domain, **attrs))
+        return outputs
 
 
 def broadcast(*operands: Tensor | list[Shape]) -> list[Shape]:

@@ -12,6 +12,6 @@ from folder.testing.steps import (  # noqa: F401
     recurrent,
     shape_chains,
 )
-from folder.testing.steps.catalog import STEPS, add_step
+from folder.testing.steps.catalog import STEPS
 
-__all__ = ["STEPS", "add_step"]
+__all__ = ["STEPS"]

@@ -17,6 +17,7 @@ from folder.testing.generator import (
     NUMBERS,
     SINGLE,
     WIDE,
+    BaseGenerator,
     DTypes,
     Generator,
     Tensor,
@@ -31,7 +32,7 @@ from folder.testing.steps.catalog import step
 _ORDERED = dtypes("f4 f8 i1 i4 i8 u1 u4 u8")
 
 
-def other_operand(g: Generator, x: Tensor, *, exact: bool = False) -> Tensor:
+def other_operand(g: BaseGenerator, x: Tensor, *, exact: bool = False) -> Tensor:
     """A value that broadcasts with `x`, perhaps only because a dynamic dim is 1."""
 
     def fits(y: Tensor) -> bool:
@@ -48,13 +49,13 @@ def other_operand(g: Generator, x: Tensor, *, exact: bool = False) -> Tensor:
     return g.leaf(x.dtype, g.broadcastable(dims))
 
 
-def _pair(g: Generator, among: DTypes, *, exact: bool = False) -> tuple[Tensor, Tensor]:
+def operand_pair(g: BaseGenerator, among: DTypes, *, exact: bool = False) -> tuple[Tensor, Tensor]:
     x = g.pick(among, exact=exact)
     y = other_operand(g, x, exact=exact)
     return (x, y) if g.chance(0.7) else (y, x)
 
 
-def combine(g: Generator, op: str, a: Tensor, b: Tensor) -> Tensor:
+def combine(g: BaseGenerator, op: str, a: Tensor, b: Tensor) -> Tensor:
     bounds = a.bounds * b.bounds if op == "Mul" else a.bounds + b.bounds
     return g.op(op, a, b, shapes=broadcast(a, b), bounds=bounds.rounded(a.dtype))
 
@@ -70,7 +71,7 @@ def signed(g: Generator, op: str) -> None:
 
 @step("Add Sub Mul", 5)
 def arithmetic(g: Generator, op: str) -> None:
-    combine(g, op, *_pair(g, _arithmetic_types(g)))
+    combine(g, op, *operand_pair(g, _arithmetic_types(g)))
 
 
 @step("Div Mod", 3)
@@ -97,13 +98,13 @@ def quotient(g: Generator, op: str) -> None:
 @step("Equal Less Greater LessOrEqual GreaterOrEqual")
 def comparison(g: Generator, op: str) -> None:
     early = dtypes("? i4 i8") if op == "Equal" else FLOATS
-    a, b = _pair(g, (*FLOATS, *INTEGERS) if g.opset >= 11 else early, exact=True)
+    a, b = operand_pair(g, (*FLOATS, *INTEGERS) if g.opset >= 11 else early, exact=True)
     g.op(op, a, b, gives=BOOL, shapes=broadcast(a, b), bounds=UNIT)
 
 
 @step("And Or Xor BitwiseAnd BitwiseOr BitwiseXor")
 def logic(g: Generator, op: str) -> None:
-    a, b = _pair(g, INTEGERS if "Bitwise" in op else (BOOL,))
+    a, b = operand_pair(g, INTEGERS if "Bitwise" in op else (BOOL,))
     bounds = (a.bounds + b.bounds + UNIT) * Bounds(2) if "Bitwise" in op else UNIT
     g.op(op, a, b, shapes=broadcast(a, b), bounds=bounds.rounded(a.dtype))
 
@@ -139,7 +140,7 @@ def variadic(g: Generator, op: str) -> None:
 
 @step("Where", 3)
 def where(g: Generator, op: str) -> None:
-    a, b = _pair(g, dtypes("f4 f8 i4 i8 u1"))
+    a, b = operand_pair(g, dtypes("f4 f8 i4 i8 u1"))
     condition = g.like(BOOL, g.broadcastable(a.dims) if g.chance(0.8) else [g.dim(), *a.dims])
     shapes = broadcast(condition, a, b)
     g.op(op, condition, a, b, gives=a.dtype, shapes=shapes, bounds=a.bounds | b.bounds)
@@ -236,7 +237,7 @@ def steep(g: Generator, op: str) -> None:
     g.op(op, x, bounds=x.bounds.through(0, _STEEP[op], op not in ("Exp", "Sinh", "Cosh", "Tan")))
 
 
-def convert(g: Generator, x: Tensor, dtype: Any, op: str = "Cast") -> Tensor:
+def bounds_after_cast(x: Tensor, dtype: Any) -> Bounds:
     bounds = x.bounds
     if dtype.kind != "f":
         require(not bounds.error)
@@ -253,6 +254,11 @@ def convert(g: Generator, x: Tensor, dtype: Any, op: str = "Cast") -> Tensor:
             bounds.magnitude > 2**24
         ):  # It may be rounded up, past the limit of the type that it had.
             bounds = replace(bounds, magnitude=bounds.magnitude * (1 + EPSILON))
+    return bounds
+
+
+def convert(g: Generator, x: Tensor, dtype: Any, op: str = "Cast") -> Tensor:
+    bounds = bounds_after_cast(x, dtype)
     if op == "CastLike":
         return g.op(op, x, g.like(dtype, [g.dim()]), gives=dtype, bounds=bounds)
     return g.op(op, x, gives=dtype, bounds=bounds, to=code(dtype))

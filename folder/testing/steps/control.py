@@ -2,30 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from random import Random
 
 from onnx import AttributeProto, GraphProto, helper
 
 from folder.testing.bounds import UNIT, Bounds, require
 from folder.testing.generator import BOOL, FLOAT32, INT64, SINGLE, WIDE, Generator, Tensor, replaced
 from folder.testing.steps import shape_chains
-from folder.testing.steps.catalog import STEPS, add_step, step
+from folder.testing.steps.catalog import fill_body, step
 
 FUNCTION_DOMAIN = "local"
-_MAX_DEPTH = 2
-
-
-def _grow(body: Generator) -> None:
-    names = [name for name, each in STEPS.items() if body.depth < _MAX_DEPTH or not each.nests]
-    weights = [STEPS[name].weight for name in names]
-    random = body.random
-    chosen = [
-        (name, random.random()) for name in random.choices(names, weights, k=body.between(0, 3))
-    ]
-    for name, seed in chosen[: body.body_steps]:
-        body.random = Random(seed)  # Or dropping this step would change all that follows.
-        add_step(body, name)
-    body.random = random
 
 
 def _own(body: Generator, x: Tensor, taken: Sequence[Tensor] = ()) -> Tensor:
@@ -53,8 +38,8 @@ def branches(g: Generator, op: str) -> None:
         Generator(g.model, g),
         Generator(g.model, g),
     )
-    _grow(then)
-    _grow(otherwise)
+    fill_body(then)
+    fill_body(otherwise)
     firsts = [then.pick() for _ in range(g.between(1, 2))]
     seconds = [
         otherwise.like(x.dtype, x.dims) if g.chance() else otherwise.pick((x.dtype,), [x.rank])
@@ -101,7 +86,7 @@ def loop(g: Generator, op: str) -> None:
     require(min(counts) >= 0 and max(counts) <= 6)
     body = Generator(g.model, g)
     index, going = body.add_to_pool(_parameter(body, trips)), _parameter(body, go)
-    _grow(body)
+    fill_body(body)
     more = going
     if g.opset >= 9 and g.chance(0.3):
         more = body.op("Less", index, body.constant(1, INT64), gives=BOOL, bounds=UNIT)
@@ -127,7 +112,7 @@ def scan(g: Generator, op: str) -> None:
     x, body = g.pick(ranks=range(1, 5), nonempty=True), Generator(g.model, g)
     axis = g.between(0, x.rank - 1)
     row = body.result(body.name(), x.dtype, g.shapes(replaced(x.dims, axis)), x.bounds)
-    _grow(body)
+    fill_body(body)
     first, carried, updated = _accumulate(g, body, max(x.dims[axis]))
     scanned = body.pick(nonempty=True)
     require(first.nonempty)
@@ -152,7 +137,7 @@ def function(g: Generator, op: str) -> None:
     require(g.model.ir_version >= 8 and not g.closed)
     x, body = g.pick(), Generator(g.model, g, closed=True)
     parameter = body.add_to_pool(_parameter(body, x))
-    _grow(body)
+    fill_body(body)
     y = body.pick(SINGLE)
     gain = body.tensor(body.node(op)[0], FLOAT32, g.shapes([]), Bounds(2))
     body.nodes[-1].attribute.add(

@@ -13,6 +13,7 @@ from folder.testing.generator import (
     INT32,
     SINGLE,
     WIDE,
+    BaseGenerator,
     Generator,
     Size,
     Tensor,
@@ -25,7 +26,7 @@ from folder.testing.steps.catalog import step
 _BYTES = dtypes("u1 i1")
 
 
-def _weight(g: Generator, dtype: Any, dims: list[Size]) -> Tensor:
+def some_weight(g: BaseGenerator, dtype: Any, dims: list[Size]) -> Tensor:
     """Mostly a constant of its own, else one that may be shared, computed or fed."""
     if g.chance(0.3):
         return g.like(dtype, dims, moderate=True)
@@ -34,7 +35,7 @@ def _weight(g: Generator, dtype: Any, dims: list[Size]) -> Tensor:
 
 def _normalize(g: Generator, x: Tensor) -> Tensor:
     require(x.dtype in FLOATS and x.rank >= 2 and is_static(x.dims[1]) and x.nonempty)
-    scale, bias, mean = (_weight(g, x.dtype, [x.dims[1]]) for _ in range(3))
+    scale, bias, mean = (some_weight(g, x.dtype, [x.dims[1]]) for _ in range(3))
     variance = g.leaf(x.dtype, [x.dims[1]], [0.25, 1, 2, 4], constant=0.95)
     bounds = (x.bounds + mean.bounds) * scale.bounds * Bounds(2, 0) + bias.bounds
     require(not bounds.special)
@@ -66,7 +67,7 @@ def matmul(g: Generator, op: str) -> None:
     inner, columns = x.dims[-1], [g.dim(nonempty=True, dynamic=0.1)] * g.chance(0.9)
     require(all(inner) and (x.nonempty or columns))
     batch = g.broadcastable(x.dims[:-2]) if columns and x.nonempty and g.chance(0.3) else []
-    weight = _weight(g, x.dtype, [*batch, inner, *columns])
+    weight = some_weight(g, x.dtype, [*batch, inner, *columns])
     bounds = _affine(x, weight, max(inner), None)
     _scale_and_shift(g, g.op(op, x, weight, dims=x.dims[:-1] + columns, bounds=bounds), -1)
 
@@ -76,9 +77,9 @@ def gemm(g: Generator, op: str) -> None:
     x = g.pick(FLOATS, [2], moderate=True, nonempty=True)
     flip_a, flip_b, columns = g.chance(0.3), g.chance(), g.dim(nonempty=True, dynamic=0.1)
     rows, inner = x.dims[::-1] if flip_a else x.dims
-    weight = _weight(g, x.dtype, [columns, inner] if flip_b else [inner, columns])
+    weight = some_weight(g, x.dtype, [columns, inner] if flip_b else [inner, columns])
     has_bias = g.opset < 11 or g.chance(0.7)
-    bias = _weight(g, x.dtype, g.broadcastable([rows, columns])) if has_bias else None
+    bias = some_weight(g, x.dtype, g.broadcastable([rows, columns])) if has_bias else None
     y = g.op(
         op,
         x,
@@ -142,8 +143,8 @@ def convolution(g: Generator, op: str) -> None:
     groups = g.one_of(*(n for n in (1, 2, channels) if channels % n == 0))
     sides, attrs = _sliding(g, x, transposed)
     leading = (channels, each) if transposed else (each * groups, channels // groups)
-    weight = _weight(g, x.dtype, g.fixed(*leading, *attrs["kernel_shape"]))
-    bias = [_weight(g, x.dtype, g.fixed(each * groups)) for _ in range(g.between(0, 1))]
+    weight = some_weight(g, x.dtype, g.fixed(*leading, *attrs["kernel_shape"]))
+    bias = [some_weight(g, x.dtype, g.fixed(each * groups)) for _ in range(g.between(0, 1))]
     bounds = _affine(x, weight, channels * math.prod(attrs["kernel_shape"]), next(iter(bias), None))
     dims = [x.dims[0], *g.fixed(each * groups), *sides]
     _scale_and_shift(
@@ -184,7 +185,7 @@ def normalization(g: Generator, op: str) -> None:
     x = _image(g)
     require(x.bounds.magnitude <= 4 and x.size <= 100)
     dims = [x.dims[-1 if op == "LayerNormalization" else 1]]
-    scale, bias = (_weight(g, x.dtype, dims) for _ in range(2))
+    scale, bias = (some_weight(g, x.dtype, dims) for _ in range(2))
     bounds = x.bounds.through(10, 10) * scale.bounds + bias.bounds
     g.op(op, x, scale, bias, bounds=bounds.rounded(x.dtype), epsilon=1.0)
 
@@ -192,7 +193,7 @@ def normalization(g: Generator, op: str) -> None:
 @step("Einsum")
 def einsum(g: Generator, op: str) -> None:
     x = g.pick(WIDE, [2], moderate=True, nonempty=True)
-    y = _weight(g, x.dtype, [x.dims[1], g.dim(nonempty=True)])
+    y = some_weight(g, x.dtype, [x.dims[1], g.dim(nonempty=True)])
     sizes, output = dict(zip("ijk", [*x.dims, y.dims[1]])), g.one_of("ik", "ki", "ijk", "j", "")
     bounds = _affine(x, y, x.size * max(y.dims[1]), None)
     g.op(op, x, y, dims=[sizes[n] for n in output], bounds=bounds, equation=f"ij,jk->{output}")

@@ -25,7 +25,7 @@ from folder.testing.generator import (
 )
 from folder.testing.steps import shape_chains
 from folder.testing.steps.arithmetic import combine
-from folder.testing.steps.catalog import STEPS, add_step, step
+from folder.testing.steps.catalog import step
 
 _ON_LARGE_VALUES = {"Transpose", "Identity", "Cast", "Add", "Mul", "Neg", "Slice", "ReduceSum"}
 
@@ -85,12 +85,14 @@ def duplicate(g: Generator, op: str) -> None:
 @step("Identity", 3)
 def exported(g: Generator, op: str) -> None:
     """An output that is also read, or is an input or a constant."""
+    require(g.model.hazards.interface_quirks)
     g.exported.append(g.pick())
 
 
 @step("Shape", 2)
 def stale_annotation(g: Generator, op: str) -> None:
     """The dims were made dynamic by hand, and an annotation still has the old sizes."""
+    require(g.model.hazards.false_annotations)
     x = g.pick(WIDE, fits=lambda x: x.name.startswith("x") and not all(map(is_static, x.dims)))
     require(not g.depth)
     hidden = replace(x, name=g.node("Neg", x)[0])
@@ -115,9 +117,9 @@ def large_values(g: Generator, op: str) -> None:
     """Other steps work on a constant that is large enough to be computed late, and not stored."""
     first, small = len(g.pool), g.constant(g.array(g.dtype(WIDE), (3, 4), [-1, 0, 1, 2]))
     g.op(op, small, g.constant([20, 20], INT64), dims=g.fixed(60, 80))
-    names = [name for name, each in STEPS.items() if each.op in _ON_LARGE_VALUES]
+    names = [name for name, each in g.model.steps.items() if each.op in _ON_LARGE_VALUES]
     for _ in range(g.between(1, 3)):
-        add_step(g, g.one_of(*names))
+        g.model.steps.add(g, g.one_of(*names))
     for x in [x for x in g.pool[first:] if x.size > 1000]:
         g.pool.remove(x)  # The remaining steps would be slow on it.
         if x.nonempty and g.chance(0.7):

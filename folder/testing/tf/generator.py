@@ -1,0 +1,183 @@
+"""Builds a random GraphDef. The types of its data are those that TensorFlow has CPU kernels for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.node_def_pb2 import NodeDef
+
+from folder.formats.graphdef.messages import encode_attribute, encode_shape
+from folder.ir.constants import Array, DType
+from folder.ir.nodes import plain_attribute
+from folder.ops.tf.domain import TF
+from folder.testing.bounds import Bounds, Rejected, require
+from folder.testing.generator import INT32, INT64, BaseGenerator, Fed, Model, Tensor, is_static
+from folder.testing.steps.catalog import Catalog
+
+STEPS = Catalog()
+step = STEPS.step
+
+_LEAVES = frozenset({"Const", "Placeholder", "PlaceholderWithDefault"})
+_PRODUCER = 1205
+"""TensorFlow 2.10's version."""
+
+
+class TfGenerator(BaseGenerator):
+    """The main graph, a function, or the nodes of one branch or while frame."""
+
+    def __init__(
+        self, model: Model, outer: TfGenerator | None = None, *, function: bool = False
+    ) -> None:
+        super().__init__(model, outer, closed=outer is not None)
+        self.in_function: bool = function or bool(outer and outer.in_function)
+        self.counts: dict[str, int] = outer.counts if outer else {}
+        self.pivot: str | None = None
+        """The node that constants wait for, which puts them in their branch or frame."""
+
+    def name(self, op: str) -> str:
+        self.counts[op] = self.counts.get(op, 0) + 1
+        return f"{op}_{self.counts[op]}"
+
+    def add(self, op: str, inputs: Sequence[str], name: str | None = None, **attrs: Any) -> str:
+        """A node with just these inputs and attributes. Gives its name."""
+        node = NodeDef(name=name or self.name(op), op=op, input=inputs)
+        if not inputs and self.pivot:
+            node.input.append(f"^{self.pivot}")
+        for key, value in attrs.items():
+            if value is not None:
+                encode_attribute(plain_attribute(value), node.attr[key])
+        self.nodes.append(node)
+        return str(node.name)
+
+    def allows(self, op: str) -> bool:
+        return self.model.ops is None or op in self.model.ops
+
+    def node(self, op: str, *operands: Any, count: int = 1, **more: Any) -> list[str]:
+        """It adds `T`, `N` and the like, and now and then a control edge."""
+        require(self.allows(op))
+        signature = TF.signatures[op]
+        keys = signature.type_attributes(len(operands))
+        attrs: dict[str, Any] = {key: x.dtype for key, x in zip(keys, operands) if key != "-"}
+        if any(each.startswith("N*") for each in signature.operands):
+            attrs["N"] = signature.run_length(len(operands))
+        name = self.add(op, [x.name for x in operands] + self._controls(), **attrs | more)
+        return output_names(name, count)
+
+    def custom_node(
+        self, domain: str, op: str, operands: Sequence[Tensor], count: int, attrs: Mapping[str, Any]
+    ) -> list[str]:
+        require(not self.in_function)  # There an output goes by a name that only TensorFlow knows.
+        return output_names(self.add(op, [x.name for x in operands], **attrs), count)
+
+    @staticmethod
+    def can_wait_for(x: Tensor) -> bool:
+        """No control edge can name one output of a Switch, or a function's parameter."""
+        return not x.name.startswith(("Switch", "arg"))
+
+    def _controls(self) -> list[str]:
+        x = self.find(self.can_wait_for)
+        return [f"^{node_of(x.name)}"] if self.chance(0.08) and x else []
+
+    def constant(self, value: Any, dtype: DType | None = None) -> Tensor:
+        array, feeds = np.asarray(value, dtype), self.model.feeds
+        name = self.add("Const", self._controls(), dtype=array.dtype)
+        encode_attribute(array, self.nodes[-1].attr["value"])
+        shapes, arrays = [array.shape] * feeds, [array] * feeds
+        return self.tensor(name, array.dtype, shapes, Bounds.of([array]), arrays)
+
+    def input(self, arrays: list[Array]) -> Tensor:
+        require(not self.closed)
+        dtype, shapes = arrays[0].dtype, [array.shape for array in arrays]
+        if has_default := self.has_default(shapes):
+            name = self.add("PlaceholderWithDefault", [self.constant(arrays[0]).name], dtype=dtype)
+        else:
+            name = self.add("Placeholder", [], dtype=dtype)
+        x = self.tensor(name, dtype, shapes, Bounds.of(arrays), arrays)
+        dims = [size[0] if is_static(size) else None for size in x.dims]
+        is_unranked = bool(self.model.sizes) and self.chance(0.04)
+        encode_shape(None if is_unranked else dims, self.nodes[-1].attr["shape"].shape)
+        self.model.fed.append(Fed(name, arrays, has_default))
+        return x
+
+    def index_type(self) -> DType:
+        return self.one_of(INT32, INT32, INT64)
+
+    def parameter(self, value: Any, dtype: DType | None = None) -> Tensor:
+        """An axis, a shape or the like. It is a constant, or seldom an input."""
+        array = np.asarray(value, self.index_type() if dtype is None else dtype)
+        if self.model.sizes and not self.closed and self.chance(0.03):
+            return self.input([array] * self.model.feeds)
+        return self.constant(array)
+
+    def axis(self, axis: int, rank: int) -> int:
+        return axis - rank if self.chance(0.3) else axis
+
+    def like_numpy(
+        self,
+        op: str,
+        function: Callable[..., Any],
+        *xs: Tensor,
+        bounds: Bounds | None = None,
+        **attrs: Any,
+    ) -> Tensor:
+        """A node that `function` imitates exactly. Gives its first result.
+
+        Contents that are not known are replaced by zeros, so they may not bear on shapes. Then the
+        results have `bounds`, by default those of the first operand.
+        """
+        try:
+            with np.errstate(all="ignore"):
+                found = [function(*arrays) for arrays in zip(*map(_contents, xs))]
+        except (ValueError, IndexError, ZeroDivisionError):
+            raise Rejected from None
+        columns = list(zip(*(each if isinstance(each, list) else [each] for each in found)))
+        results = []
+        for name, column in zip(self.node(op, *xs, count=len(columns), **attrs), columns):
+            arrays = list(map(np.asarray, column))
+            known = arrays if all(x.known for x in xs) else None
+            own = Bounds.of(arrays) if known else bounds or xs[0].bounds
+            results.append(
+                self.tensor(name, arrays[0].dtype, [a.shape for a in arrays], own, known)
+            )
+        self.pool += results
+        return results[0]
+
+
+def _contents(x: Tensor) -> list[Array]:
+    return x.known or [np.zeros(shape, x.dtype) for shape in x.shapes]
+
+
+def output_names(node: str, count: int) -> list[str]:
+    return [f"{node}:{at}" if at else node for at in range(count)]
+
+
+def node_of(reference: str) -> str:
+    return reference.lstrip("^").partition(":")[0]
+
+
+def computed(g: TfGenerator) -> set[str]:
+    ops = {node.name for node in g.nodes if node.op not in _LEAVES}
+    return {x.name for x in g.pool if node_of(x.name) in ops}
+
+
+def operands(g: TfGenerator) -> dict[str, list[str]]:
+    """A node's first output stands for the node, so the others read it."""
+    found = {node.name: [name.lstrip("^") for name in node.input] for node in g.nodes}
+    names = [*(x.name for x in g.pool), *(name for node in g.nodes for name in node.input)]
+    return found | {name: [node_of(name)] for name in names if ":" in name}
+
+
+def graphdef(g: TfGenerator, outputs: Sequence[Tensor], needed: Collection[str] | None) -> Any:
+    nodes = [node for node in g.nodes if needed is None or node.name in needed]
+    made = GraphDef(node=nodes, versions={"producer": _PRODUCER})
+    library, callers = {each.signature.name: each for each in g.model.functions}, list(nodes)
+    for node in callers:
+        attrs = (node.attr[key] for key in sorted(node.attr))
+        for callee in (each for attr in attrs for each in (attr.func, *attr.list.func)):
+            if function := library.pop(callee.name, None):
+                made.library.function.append(function)
+                callers += function.node_def
+    return made
