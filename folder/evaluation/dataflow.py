@@ -159,13 +159,13 @@ class _Executor:
     def _deliver(
         self, node: Node, results: list[Any] | None, frame: _Frame, iteration: int
     ) -> None:
+        given: dict[Value | None, Any] = dict(zip(node.outputs, results or ()))
         for reader, edge in self.edges[node].items():
             if reader is self.graph.sink or self._is_fed(reader):
                 continue
             arrivals = frame.waiting.setdefault((reader, iteration), _Arrivals())
             for at in edge["operands"]:
-                output = node.outputs.index(reader.inputs[at])
-                arrivals.operands[at] = DEAD if results is None else results[output]
+                arrivals.operands[at] = DEAD if results is None else given[reader.inputs[at]]
             if "control" in edge:
                 arrivals.controls += 1
                 arrivals.dead_control |= results is None

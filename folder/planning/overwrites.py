@@ -47,7 +47,8 @@ class _Sharing:
     """Groups of the tensors that may share bytes so far, and the last step that needs each."""
 
     def __init__(self, graph: Graph, tensors: Mapping[Value, Tensor]) -> None:
-        self._groups, held = UnionFind(), held_to_the_end(graph)
+        self._groups: UnionFind[Value] = UnionFind()
+        held = held_to_the_end(graph)
         self._last = {value: each.last + (value in held) for value, each in tensors.items()}
 
     def add(self, alias: Alias) -> None:
@@ -68,7 +69,7 @@ class _Places:
     """Tensors that are the same bytes can lie in only one Concat or window between them."""
 
     def __init__(self, views: Sequence[Alias]) -> None:
-        self._same = UnionFind()
+        self._same: UnionFind[Value] = UnionFind()
         for view in views:
             if view.is_whole:
                 self._same.union(view.child, view.parent)
