@@ -83,13 +83,16 @@ class Freezer:
                 return ()
         if node.op in ("RefIdentity", "RefEnter", "RefSwitch") and passed and passed[0]:
             node.op = node.op.removeprefix("Ref")
-            return passed[:1] * _PASSES[node.op]
+            return [passed[0]] * _PASSES[node.op]
         if (variable := next(filter(None, passed), None)) and _writes(node, passed):
             raise FolderError(
                 f"it writes the variable {variable.name!r} in the {node.op} {node.name!r}, "
                 "so it cannot be frozen"
             )
-        if not (handle := next((x for x in passed if x and not x.is_reference), None)):
+        is_ref_op = node.op.startswith("Ref")
+        if not (
+            handle := next((x for x in passed if x and (is_ref_op or not x.is_reference)), None)
+        ):
             return ()
         if node.op in _PASSES:
             node.attr["T"].type = handle.dtype

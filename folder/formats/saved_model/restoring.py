@@ -52,6 +52,8 @@ class Assignments:
             return [Made(node)]
         if node.op in ("Identity", "IdentityN", "PlaceholderWithDefault"):
             return given
+        if node.op.removeprefix("Ref") in ("Switch", "Enter"):  # What it guards is not certain.
+            return [x for x in given[:1] if isinstance(x, Made)] * 2
         if node.op == "RestoreV2" and len(given) == 3:
             keys, slices = map(_strings, given[1:])
             return [Restored(key, _region(text)) for key, text in zip(keys, slices)]

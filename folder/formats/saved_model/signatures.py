@@ -1,6 +1,5 @@
 """Choosing a signature, and cutting out the nodes that compute it under the signature's names."""
 
-import copy
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +19,6 @@ _FIRST_REFERENCE_TYPE = 100
 
 class Cut(NamedTuple):
     nodes: list[Any]
-    """Copies. They have the names that the model gave them, or new ones."""
     inputs: dict[str, str]
     """From the name of a node to the name that it should have."""
     outputs: dict[str, str]
@@ -49,10 +47,10 @@ def chosen_name(meta_graph: Any, name: str | None) -> str:
 
 
 def cut(graph: Mapping[str, Any], signature: Any) -> Cut:
-    """A placeholder stands for each input, and an Identity gives each output."""
+    """A placeholder stands for each input, and an Identity gives each output. Rewires `graph`."""
     spare, added = Namespace(graph), dict[str, Any]()
     fed: dict[Output, str] = {}
-    inputs, outputs = {}, {}
+    inputs, outputs = dict[str, str](), dict[str, str]()
 
     def new_node(key: str, info: Any, op_type: str, type_key: str) -> Any:
         if (source := graph.get(output_of(info.name).node)) is None:
@@ -80,15 +78,12 @@ def cut(graph: Mapping[str, Any], signature: Any) -> Cut:
         outputs[node.name] = key
     if not outputs:
         raise FolderError("it has no outputs")
-    copies = {name: copy.deepcopy(node) for name, node in graph.items()} | added
-    for node in copies.values():
+    every = {**graph, **added}
+    for node in every.values():
         node.input[:] = [x if x[:1] == "^" else fed.get(output_of(x), x) for x in node.input]
-    kept = nodes.needed(copies, [*inputs, *outputs])
-    return Cut(
-        [copies[name] for name in inputs] + [n for n in kept if n.name not in inputs],
-        inputs,
-        outputs,
-    )
+    kept = nodes.needed(every, [*inputs, *outputs])
+    inner = [node for node in kept if node.name not in inputs]
+    return Cut([*(every[name] for name in inputs), *inner], inputs, outputs)
 
 
 def _tensors(infos: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

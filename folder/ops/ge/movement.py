@@ -63,7 +63,9 @@ def _sliced_type(x: Fact | Array, *, offsets: _Integers = None, size: _Integers 
 @GE.mover("SliceD", _sliced_type, role=roles.Window(), cannot_fail=True)
 def slice_d(k: Kernels, x: Array, *, offsets: _Integers = None, size: _Integers = None) -> Array:
     lengths: Any = _sliced_type(x, offsets=offsets, size=size).shape
-    return x[(*(slice(start, start + n) for start, n in zip(offsets or (), lengths)), ...)]
+    index: Any = (*(slice(start, start + n) for start, n in zip(offsets or (), lengths)), ...)
+    window: Array = x[index]
+    return window
 
 
 def _unsqueezed_type(x: Fact, *, axes: Sequence[int] = ()) -> Fact:

@@ -59,7 +59,7 @@ class _Priors:
         step = self.step
         if (np.abs(step) < np.finfo(FLOAT32).eps).any():
             step = self.image / np.array([width, height], FLOAT32)
-        cells = np.stack(np.indices((height, width), FLOAT32)[::-1], -1).reshape(-1, 1, 1, 2)
+        cells = np.moveaxis(np.indices((height, width), FLOAT32)[::-1], 0, -1).reshape(-1, 1, 1, 2)
         centres = (cells + self.offset) * step
         corners = (centres + np.stack([-self.extents, self.extents], 1) / 2) / self.image
         result = np.empty((2, corners.size // 4, 4), FLOAT32)
