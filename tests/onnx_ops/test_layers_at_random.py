@@ -8,6 +8,37 @@ from layer_draws import Draw, versions
 from single_nodes import assert_facts_hold
 
 DRAWS = 16
+LEFT = {
+    "AveragePool": {
+        7: [10, 13, 15],
+        10: [4, 13, 14],
+        11: [2, 5],
+        19: [1, 3, 6, 8, 9, 13, 14],
+        22: [1, 2, 4, 5, 6, 9, 14],
+    },
+    "ConvTranspose": {7: [0, 6, 8, 10, 11, 14], 11: [12, 15]},
+    "DFT": {20: [6, 8]},
+    "GridSample": {20: [11], 22: [4, 7, 13]},
+    "LSTM": {7: [2, 10], 14: [4, 5, 15], 22: [15]},
+    "LpPool": {7: [10], 11: [12], 18: [0, 6, 10, 13], 22: [5, 9, 11, 15]},
+    "MaxPool": {
+        7: [6, 12],
+        8: [3, 8, 14],
+        10: [3, 5, 13],
+        11: [9, 10, 11, 13],
+        12: [7, 9, 15],
+        22: [9, 15],
+    },
+    "Resize": {
+        11: [1, 8, 9, 15],
+        13: [0, 3, 7, 8, 11, 14, 15],
+        18: [0, 3, 7, 8, 10, 15],
+        19: [0, 4, 8, 9],
+    },
+    "StringSplit": {20: [1, 2, 6, 14]},
+    "Upsample": {7: [1]},
+}
+"""By op and opset: the seeds of forms on which runtimes differ. Every other call must fold."""
 
 
 def agrees_with_runtime(call):
@@ -40,4 +71,5 @@ def test_results_and_shapes_are_the_runtimes(name, opset):
         except AssertionError as error:
             error.add_note(f"seed {seed}: {call.node} on {call.feeds}")
             raise
-    assert outcomes.count(True) >= DRAWS // 4, outcomes
+    left = {seed for seed, outcome in enumerate(outcomes) if outcome is False}
+    assert left <= set(LEFT.get(name, {}).get(opset, ())) and True in outcomes

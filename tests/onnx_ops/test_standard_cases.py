@@ -1,6 +1,6 @@
 """ONNX's own operator cases, with their inputs made constant."""
 
-import random
+import re
 
 import numpy as np
 import onnx
@@ -13,6 +13,19 @@ from single_nodes import assert_facts_hold
 from standard_cases import cases, data, version_of
 
 HALF_TOLERANCES = {"float16": 2**-9, "bfloat16": 2**-6}
+NEWEST_OPSET = 29
+"""A later onnx brings cases that must be right, but need not fold."""
+_LEFT = """
+    adagrad.* adam.* (nesterov_)?momentum.* batchnorm_.*_training_mode
+    ai_onnx_ml_.* flexattention_.* image_decoder_.* melweightmatrix regex_full_match_.*
+    strnormalizer_.* tfidfvectorizer_.* string_split_(empty_tensor|maxsplit) scan_sum
+    averagepool_1d_dilations_same_.* averagepool_3d_dilations_large_.*_1_ceil_mode_is_True
+    cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)? constant_pad_negative_pads
+    dequantizepacked_empty dropout_default_mask.* gridsample_(volumetric_)?nearest.*
+    maxunpool_export_with_output_shape roialign_mode_max
+"""
+LEFT = re.compile(f"test_({'|'.join(_LEFT.split())})")
+"""Training ops, ops without a kernel, and forms on which runtimes differ."""
 
 
 def folds(case):
@@ -33,10 +46,11 @@ def folds(case):
     return True
 
 
-def test_a_seeded_half_folds_and_none_of_it_wrongly():
-    chosen = random.Random(0).sample(cases(), len(cases()) // 2)
-    left = [case.name for case in chosen if not folds(case)]
-    assert len(left) <= 0.05 * len(chosen), left
+@pytest.mark.parametrize("part", range(2))
+def test_every_case_folds_but_these_and_none_wrongly(part):
+    left = [case for case in cases()[part::2] if not folds(case)]
+    known = [case for case in left if case.model.opset_import[0].version <= NEWEST_OPSET]
+    assert [case.name for case in known if not LEFT.fullmatch(case.name)] == []
 
 
 @pytest.mark.parametrize(
@@ -48,7 +62,7 @@ def test_each_entry_of_the_reference_table_is_checked(name, version):
 
 
 @pytest.mark.parametrize("symbolic", [False, True])
-def test_the_type_rules_hold_for_inputs_that_are_not_constant(symbolic):
+def test_inference_holds_for_inputs_that_are_not_constant(symbolic):
     for case in filter(version_of, cases()):
         feeds, expected = data(case)
         model = onnx.ModelProto()

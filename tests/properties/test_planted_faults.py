@@ -1,4 +1,4 @@
-"""The strategies must find a wrong rule, and shrink the graph that shows it."""
+"""The strategies must find a wrong op or rewrite, and shrink the graph that shows it."""
 
 from dataclasses import replace
 
@@ -7,10 +7,13 @@ import pytest
 from hypothesis import Phase, find, settings
 
 import properties_of_folding as properties
+from folder.folding import driver
 from folder.ir.facts import tensor
 from folder.ops import registry
 from folder.ops.op import Same
 from folder.ops.shapes import if_shape_is_kept
+from folder.rewriting.authoring import rule
+from folder.rules import catalog
 from folder.testing import graphs
 from folder.testing.models import all_nodes
 
@@ -82,6 +85,42 @@ FAULTS = {
 }
 
 
+@rule("Transpose(Transpose(x, perm=p), perm=q)", phase="first")
+def composed_backwards(b, x, p, q):
+    return b.op("Transpose", x, perm=[q[axis] for axis in p])
+
+
+@rule("x - c", phase="first")
+def swapped_operands(b, x, c):
+    return b.op("Add", b.op("Neg", x), c)
+
+
+@rule("Cast(Cast(x, **_), **_)", phase="first")
+def lossy_casts_cancelled(b, x):
+    return x
+
+
+@rule("Softmax(x, axis=axis)", phase="first")
+def dropped_axis(b, x, axis):
+    return None if axis == -1 else b.op("Softmax", x)
+
+
+@rule("Relu(x)", phase="first")
+def raising(b, x):
+    raise KeyError
+
+
+# Each rule, and the ops that the graphs may hold.
+WRONG_REWRITES = {
+    composed_backwards: "Transpose Neg",
+    swapped_operands: "Sub Abs",
+    lossy_casts_cancelled: "Cast Neg",
+    dropped_axis: "Softmax Neg",
+    raising: "Relu Neg",
+}
+SEARCH = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
+
+
 def is_wrong(example):
     case = properties.Case(example)
     properties.the_example_is_valid(case)
@@ -94,13 +133,27 @@ def is_wrong(example):
 
 
 @pytest.mark.parametrize(("name", "plant", "others"), FAULTS.values(), ids=FAULTS)
-def test_a_wrong_rule_is_caught_and_shrunk(monkeypatch, name, plant, others):
+def test_a_wrong_op_is_caught_and_shrunk(monkeypatch, name, plant, others):
     key, examples = ("", name), graphs(ops=[name, *others.split()], opsets=[18])
     with monkeypatch.context() as patch:
         patch.setitem(registry._declared, key, list(map(plant, registry._declared[key])))
-        phases = [Phase.generate, Phase.shrink]
-        found = find(examples, is_wrong, settings=settings(max_examples=2000, phases=phases))
+        found = find(examples, is_wrong, settings=SEARCH)
     ops = [node.op_type for node in all_nodes(found.model.graph.node)]
     assert name in ops
     assert len(ops) <= 5, found
     assert not is_wrong(found)
+
+
+@pytest.mark.parametrize("wrong", WRONG_REWRITES, ids=lambda wrong: wrong.name)
+def test_a_wrong_rewrite_is_caught_and_shrunk(monkeypatch, rule_faults, wrong):
+    def shows_it(example):
+        rule_faults.clear()
+        return is_wrong(example) or bool(rule_faults)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "catalog", lambda: (wrong, *catalog()))
+        found = find(
+            graphs(ops=WRONG_REWRITES[wrong].split(), opsets=[18]), shows_it, settings=SEARCH
+        )
+    assert len(list(all_nodes(found.model.graph.node))) <= 5, found
+    assert not shows_it(found)
