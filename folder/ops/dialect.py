@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from folder.ir.constants import Array, Constant, DType, InMemory
 from folder.ir.dims import Dim
-from folder.ir.facts import Type
-from folder.ir.graph import Header
+from folder.ir.errors import FolderError
+from folder.ir.facts import Fact, Type
+from folder.ir.graph import Graph, Header
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node, plain_attribute
 from folder.ops.op import Op
 from folder.ops.roles import Cut
@@ -63,6 +64,12 @@ class Dialect(ABC):
     def translations(self, op_type: str) -> Sequence[str]:
         """The ops that mean what ONNX's `op_type` does. New nodes use the first."""
         return (op_type,)
+
+    def raise_opset(
+        self, graph: Graph, opset: int, facts_of: Callable[[Node], Sequence[Fact | None]]
+    ) -> None:
+        """Make `graph` a model of a higher opset. `facts_of` tells of a node's operands."""
+        raise FolderError("opset: only an ONNX model has an opset to raise")
 
     # Reading a node.
 

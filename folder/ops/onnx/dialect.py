@@ -1,7 +1,7 @@
 """How new ONNX nodes are spelled in a model's opset."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import Array, Constant, DType
 from folder.ir.dims import Dim
-from folder.ir.facts import Type
+from folder.ir.facts import Fact, Type
+from folder.ir.graph import Graph
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import roles, shapes
 from folder.ops.dialect import Dialect, Unspellable
@@ -50,6 +51,13 @@ class Onnx(Dialect):
             return None
         keywords = set(signatures.OPERAND_KEYWORDS.get(op_type, (0, {}))[1])
         return max(s.max_input for s in schemas), keywords.union(*(s.attributes for s in schemas))
+
+    def raise_opset(
+        self, graph: Graph, opset: int, facts_of: Callable[[Node], Sequence[Fact | None]]
+    ) -> None:
+        from folder.ops.onnx import opsets  # Few folds need it.
+
+        opsets.raise_opset(self, graph, opset, facts_of)
 
     def malformation(self, node: Node) -> str | None:
         return signatures.malformation(node)

@@ -71,9 +71,10 @@ def _softmax(b: Builder, p: Operand) -> tuple[Operand, list[Operand], bool]:
     for _ in range(2):
         if operands := made_by(b, p, "Cast"):
             inner.append(p := operands[0])
-        elif (operands := made_by(b, p, "Where")) and scalar(operands[1], p) == 0:
-            if made_by(b, operands[0], "IsNaN") == operands[2:]:
-                inner, zeroes = [*inner, operands[0], p := operands[2]], True
+        elif operands := made_by(b, p, "Where"):
+            is_nan, zero, other = operands
+            if scalar(zero, p) == 0 and made_by(b, is_nan, "IsNaN") == [other]:
+                inner, zeroes = [*inner, is_nan, p := other], True
     return p, inner, zeroes
 
 
