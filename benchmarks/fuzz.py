@@ -21,6 +21,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import properties_of_folding as onnx_properties
+import properties_of_fusing as fusing_properties
 import properties_of_tf_folding as tf_properties
 from folder.testing.config import Config
 from folder.testing.shrinking import shrink
@@ -85,6 +86,10 @@ def work(seeds, current, failures, options):
         tensorflow()  # Before any timer runs.
         case_of, always = tf_properties.TensorFlowCase, tf_properties.AGAINST_THE_JUDGE
         others = tf_properties.OTHERS
+    elif options.fuse:
+        config = fusing_properties.with_spelt_layers(config)
+        case_of, always = fusing_properties.FusingCase, fusing_properties.AGAINST_ONNXRUNTIME
+        others = fusing_properties.OTHERS
     else:
         case_of, always = onnx_properties.Case, onnx_properties.AGAINST_ONNXRUNTIME
         others = onnx_properties.OTHERS
@@ -131,6 +136,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--steps", type=int, default=10, help="the most steps in a graph")
     parser.add_argument("--tensorflow", action="store_true", help="GraphDefs, run in TensorFlow")
+    parser.add_argument("--fuse", action="store_true", help="spelt-out layers, raised and fused")
     parser.add_argument("--all", action="store_true", help="test every property on every graph")
     parser.add_argument("--no-numba", dest="numba", action="store_false", help="compile nothing")
     parser.add_argument("--timeout", type=float, default=20, help="seconds for each property")

@@ -71,6 +71,10 @@ class Dialect(ABC):
         """Make `graph` a model of a higher opset. `facts_of` tells of a node's operands."""
         raise FolderError("opset: only an ONNX model has an opset to raise")
 
+    def opset_limit(self, nodes: Iterable[Node], opset: int) -> tuple[int, str] | None:
+        """If these nodes would no longer run once raised to `opset`: how far they do, and why."""
+        return None
+
     # Reading a node.
 
     def malformation(self, node: Node) -> str | None:

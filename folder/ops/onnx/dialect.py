@@ -1,7 +1,7 @@
 """How new ONNX nodes are spelled in a model's opset."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _LIKE_THE_DATA = ("min", "max", "value")
 _EXTERNAL_ENTRY_BYTES = 128
+_NO_KERNEL_FROM_22 = frozenset(
+    {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
+    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
 _OPEN_END = 2**63 - 1
 
 
@@ -58,6 +62,13 @@ class Onnx(Dialect):
         from folder.ops.onnx import opsets  # Few folds need it.
 
         opsets.raise_opset(self, graph, opset, facts_of)
+
+    def opset_limit(self, nodes: Iterable[Node], opset: int) -> tuple[int, str] | None:
+        for node in nodes if self.version < 22 <= opset else ():
+            if not node.domain and node.op_type in _NO_KERNEL_FROM_22:
+                what = f"the {node.op_type} {node.label!r}"
+                return 21, f"ONNX Runtime 1.32 has no kernel for {what} from opset 22 on"
+        return None
 
     def malformation(self, node: Node) -> str | None:
         return signatures.malformation(node)
