@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from folder.checking.subjects import Subject, upstream, within
 from folder.evaluation.eager import Evaluator
 from folder.evaluation.transfer import infer_outputs, is_pure
 from folder.evaluation.values import fact_of
+from folder.ir.functions import shared_function, with_callees
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node
 from folder.ops import roles
@@ -54,7 +55,13 @@ def paired(original: Subject, folded: Subject) -> Pairing:
 
 
 def has_draws(graph: Graph) -> bool:
-    return any(_is_draw(n, graph.header) or _calls_draws(n) for n in graph.walk() if n.is_op)
+    return _any_draws(with_callees(graph.walk()), graph.header)
+
+
+def _any_draws(nodes: Iterable[Node], header: Header) -> bool:
+    """`nodes` include those of the shared functions that they call."""
+    own = (node for node in nodes if node.is_op and not shared_function(node))
+    return any(_is_draw(node, header) or _calls_draws(node) for node in own)
 
 
 def _is_draw(node: Node, header: Header) -> bool:
@@ -68,6 +75,8 @@ def _is_draw(node: Node, header: Header) -> bool:
 
 
 def _calls_draws(node: Node) -> bool:
+    if function := shared_function(node):
+        return has_draws(function.body)
     return node.function is not None and has_draws(node.function.instantiate(node))
 
 

@@ -4,11 +4,12 @@ from collections import deque
 from collections.abc import Collection, Iterable
 
 from folder.evaluation.gates import Gates
-from folder.ir.graph import Graph
+from folder.ir.functions import inner_nodes, shared_function
+from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.op import Op
-from folder.ops.registry import lookup, role_of
+from folder.ops.registry import dialect_of, lookup, role_of
 from folder.ops.roles import Fork, FrameEdge, Join
 
 _LOOKBACK = 64
@@ -23,8 +24,8 @@ class Anchors:
     Any other always runs and has no effect, so nothing need wait for it.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.gates = graph, Gates(graph)
+    def __init__(self, graph: Graph, *, is_body: bool = False) -> None:
+        self.graph, self.gates, self._is_body = graph, Gates(graph), is_body
         self.anchored: set[Node] = set()
         for node in graph.nodes():
             self._anchor(node)
@@ -36,13 +37,14 @@ class Anchors:
     def _anchor(self, node: Node) -> bool:
         graph, before = self.graph, node in self.anchored
         sources = (source for source in graph.predecessors(node) if not graph.is_back_edge(source))
-        if not self.anchored.isdisjoint(sources) or (
-            node.is_op and not _is_transparent(self._op(node))
-        ):
+        if not (self.anchored.isdisjoint(sources) and self._is_transparent(node)):
             self.anchored.add(node)
         else:
             self.anchored.discard(node)
         return (node in self.anchored) != before
+
+    def _is_transparent(self, node: Node) -> bool:
+        return not (self.role(node) or has_effects(node, self.graph.header))
 
     def role(self, node: Node) -> object:
         op = self._op(node)
@@ -67,7 +69,7 @@ class Anchors:
         )
         if not waits:
             return []
-        implied = self._ancestors(still_read)
+        implied = self.ancestors(still_read)
         return [wait for wait in dict.fromkeys(waits) if wait not in implied]
 
     def _end(self, value: Value) -> Node | Value:
@@ -100,9 +102,9 @@ class Anchors:
             return node.is_constant
         first, header = node.inputs[0] if node.inputs else None, self.graph.header
         names_a_branch = first and self._end(first) is first and role_of(node, header, roles.View)
-        return _is_transparent(self._op(node)) and not names_a_branch
+        return self._is_transparent(node) and not names_a_branch
 
-    def _ancestors(self, values: Iterable[Value]) -> set[Node | Value]:
+    def ancestors(self, values: Iterable[Value]) -> set[Node | Value]:
         """Some of what has run, and was alive, wherever these values are."""
         found: set[Node | Value] = set()
         queue = deque(map(self._end, values))
@@ -130,8 +132,9 @@ class Anchors:
 
     def is_idle(self, node: Node) -> bool:
         """Whether to wait for `node` is only to wait for what it waits for."""
-        op = self._op(node)
-        does_nothing = node.is_constant or (op and op.pure is True and not node.outputs)
+        op = None if node.bodies else self._op(node)
+        is_given = node.is_constant or (self._is_body and not node.is_op)
+        does_nothing = is_given or (op and op.pure is True and not node.outputs)
         return bool(does_nothing) and (
             len(self.graph.controls(node)) <= 1 or self.graph.fan_out(node) == 1
         )
@@ -143,5 +146,15 @@ class Anchors:
         return not self.inherited(node, values)
 
 
-def _is_transparent(op: Op | None) -> bool:
-    return op is not None and op.pure is True and not op.role(roles.Gate)
+def has_effects(node: Node, header: Header) -> bool:
+    """Whether it may matter when, and how often, the node runs."""
+    if not (node.bodies or node.function):
+        return _is_impure(node, header)
+    return any(_is_impure(each, header) for each in inner_nodes(node) if not shared_function(each))
+
+
+def _is_impure(node: Node, header: Header) -> bool:
+    if not node.is_op:
+        return False
+    op = lookup(node, header)
+    return op.pure is not True if op else not dialect_of(header).is_stateless(node)

@@ -24,7 +24,7 @@ from folder.ir.constants import (
     packed_bits,
 )
 from folder.ir.data_files import DataFile
-from folder.ir.facts import Fact, Poisoned, of_constant
+from folder.ir.facts import Contents, Fact, Poisoned, of_constant
 from folder.ir.graph import Header
 from folder.ir.nodes import Node
 from folder.ops import roles
@@ -159,7 +159,7 @@ class Computer:
         tally = self.computed["numba" if compiled else "numpy"]
         facts = list(results)
         for at, (result, value) in enumerate(zip(results, computed)):
-            if isinstance(value, Poisoned):
+            if isinstance(value, Poisoned | Contents):
                 facts[at] = fact_of(value)
             elif not isinstance(value, np.ndarray):
                 if result.kind == "sequence" and isinstance(value, list):

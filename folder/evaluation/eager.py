@@ -4,13 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from folder.evaluation import dataflow, poison
+from folder.evaluation.anchors import has_effects
 from folder.evaluation.values import conformed, fact_of
 from folder.ir.errors import FolderError
 from folder.ir.facts import Poisoned, Type
+from folder.ir.functions import shared_function
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import CAPTURE, NO_ATTRS, STRUCTURE, Node, Value
 from folder.ops import roles
@@ -86,6 +89,9 @@ class Evaluator:
         guard: Callable[[Op, Node, Sequence[Any]], None] | None = None,
     ) -> None:
         self.kernels, self.guard = kernels, guard
+        self.resources: dict[Any, Any] = {}
+        """What stateful ops have made, such as variables, by their own keys."""
+        self._schedules: WeakKeyDictionary[Graph, list[Node]] = WeakKeyDictionary()
 
     def outputs(self, graph: Graph, feeds: Mapping[str, Any]) -> dict[str, Any]:
         results = dict(
@@ -100,9 +106,13 @@ class Evaluator:
     def run(
         self, graph: Graph, given: Mapping[Value, Any], captured: Sequence[Any] = ()
     ) -> list[Any]:
-        nodes = graph.nodes()
+        return self._run(graph, graph.nodes(), given, captured)
+
+    def _run(
+        self, graph: Graph, nodes: list[Node], given: Mapping[Value, Any], captured: Sequence[Any]
+    ) -> list[Any]:
         if dataflow.has_gates(graph, nodes):
-            return dataflow.run(graph, given, self.source, self.call)
+            return dataflow.run(graph, given, partial(self.source, captured=captured), self.call)
         uses = Counter(value for node in [*nodes, graph.sink] for value in node.inputs)
         values: dict[Any, Any] = {None: None, **given}
 
@@ -134,8 +144,14 @@ class Evaluator:
         try:
             if node.function and not node.bodies:
                 present = [x for x, value in zip(operands, node.operands) if value]
-                return self._body(node.function.instantiate(node), (), *present)
+                shared = shared_function(node)
+                return self._body(
+                    shared.body if shared else node.function.instantiate(node), (), *present
+                )
             op = lookup(node, header)
+            if op is None and not self.guard and (run := dialect_of(header).stateful_kernel(node)):
+                attrs = {**node.attrs, "resources": self.resources}
+                return as_results(run(self.kernels, *operands, **attrs))
             if op is None or op.compute is None:
                 raise Unsupported("folder has no kernel for it")
             if self.guard:
@@ -158,4 +174,19 @@ class Evaluator:
     def _body(self, body: Graph, captured: Sequence[Any], *inputs: Any) -> list[Any]:
         if self.guard:
             self.guard(_ENTER, body.sink, ())  # Even an empty body takes time.
-        return self.run(body, dict(zip(body.inputs, inputs, strict=True)), captured)
+        if body not in self._schedules:
+            self._schedules[body] = _needed(body)
+        given = dict(zip(body.inputs, inputs, strict=True))
+        return self._run(body, self._schedules[body], given, captured)
+
+
+def _needed(body: Graph) -> list[Node]:
+    """Where there are control edges, a body runs only its effects and what its results need."""
+    nodes = body.nodes()
+    if not dialect_of(body.header).has_control_edges:
+        return nodes
+    needed = {body.sink}
+    for node in reversed(nodes):
+        if not needed.isdisjoint(body.successors(node)) or has_effects(node, body.header):
+            needed.add(node)
+    return nodes if dataflow.has_gates(body, nodes) else [x for x in nodes if x in needed]

@@ -9,7 +9,8 @@ import numpy as np
 
 from folder.evaluation.analysis import Analyzer
 from folder.evaluation.transfer import Operands
-from folder.ir.facts import UNKNOWN, Fact, with_symbols
+from folder.ir.facts import UNKNOWN, Fact, tensor, with_symbols
+from folder.ir.functions import shared_function
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
 from folder.ops import roles
@@ -19,6 +20,9 @@ from folder.ops.registry import lookup
 Facts = dict[Value, Fact]
 BodyInputs = Mapping[str, Sequence[Fact]]
 Watcher = Callable[[Node, Operands], None]
+
+_NODES_PER_CALL = 32
+"""A shared function counts as one more call for each so many of its nodes."""
 
 
 def infer(graph: Graph, watcher: Watcher | None = None) -> Facts:
@@ -68,6 +72,14 @@ class Inference:
         return [UNKNOWN] * len(node.outputs)
 
     def _outputs(self, graph: Graph, node: Node, inputs: Operands) -> list[Fact]:
+        if function := shared_function(node):
+            self.analyzer.calls_left -= 1 + len(function.body.digraph) // _NODES_PER_CALL
+            is_entered = self.analyzer.calls_left >= 0 and not function.is_recursive
+            results = is_entered and self.body(function.body, (), [x for x in inputs if x])
+            return results or [
+                tensor(x.type.dtype, None) if x.type and x.type.dtype is not None else UNKNOWN
+                for x in function.body.ports
+            ]
         if node.function and not node.bodies:
             self.analyzer.calls_left -= 1
             body = node.function.instantiate(node) if self.analyzer.calls_left >= 0 else None

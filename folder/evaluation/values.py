@@ -6,14 +6,14 @@ import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.errors import FolderError
-from folder.ir.facts import UNKNOWN, Fact, Items, Poisoned, Type, of_array
+from folder.ir.facts import UNKNOWN, Contents, Fact, Items, Poisoned, Type, of_array
 
 
 def concrete(fact: Fact | None) -> Any:
     """The value of a known fact."""
     if fact is None:
         return None
-    if isinstance(fact.content, Poisoned):
+    if isinstance(fact.content, Poisoned | Contents):
         return fact.content
     if not isinstance(fact.content, Items):
         return fact.content.read()
@@ -26,6 +26,8 @@ def fact_of(value: Any) -> Fact:
         return of_array(value)
     if isinstance(value, Poisoned):
         return Fact(value.array.dtype, value.array.shape, value)
+    if isinstance(value, Contents):
+        return Fact(content=value, kind=value.kind)
     if not isinstance(value, list):
         return UNKNOWN
     dtype = value[0].dtype if value else None

@@ -21,6 +21,7 @@ from folder.folding.report.report import Report
 from folder.folding.shared import STEPS, Controls, Shared
 from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
+from folder.ir.functions import with_callees
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node
 from folder.ops.dialect import Dialect
@@ -44,7 +45,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         nodes = list(graph.walk())
         shared = _shared(graph, nodes, options, controls)
         dialect, budget, journal = shared.dialect, shared.budget, shared.journal
-        before, stored = _op_counts(nodes, dialect), sum(node.size for node in nodes)
+        before, stored = _op_counts(graph, nodes, dialect), sum(node.size for node in nodes)
         if options.outputs is not None:
             outputs.select_outputs(graph, options.outputs, dialect)
         pinned = specialize_inputs(
@@ -76,7 +77,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         _forget_contents(nodes)
         report = Report(
             ops_before=before,
-            ops_after=_op_counts(nodes, dialect),
+            ops_after=_op_counts(graph, nodes, dialect),
             bytes_before=budget.size,
             bytes_after=size,
             computed_bytes=shared.analyzer.computer.tally(constants),
@@ -115,9 +116,10 @@ def _opsets(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]
     return {domain: version for domain, version in dialect.opsets.items() if domain in used}
 
 
-def _op_counts(nodes: list[Node], dialect: Dialect) -> dict[str, int]:
+def _op_counts(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:
     if dialect.values_name_nodes:
-        return dict(Counter(map(dialect.op_type_in_file, nodes)).most_common())
+        written = (n for n in with_callees(nodes) if n.is_op or n.is_constant or n in graph)
+        return dict(Counter(map(dialect.op_type_in_file, written)).most_common())
     return dict(Counter(node.op_type for node in nodes if node.is_op).most_common())
 
 

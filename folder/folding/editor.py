@@ -82,7 +82,7 @@ class Editor:
         if nameless := self.nameless(node, pairs):
             self.move_uses(node, pairs, spare=graph.sink)
             pairs = {**pairs, **{x: self._identity(pairs[x], x.name, node) for x in nameless}}
-        exported = set(graph.read_by(node, graph.sink))
+        exported = set(graph.read_by(node, graph.sink) if self.scope.is_named_outside(node) else ())
         self.move_uses(node, pairs)
         for old, new in pairs.items():
             old.replacement = new
@@ -106,7 +106,7 @@ class Editor:
 
     def nameless(self, node: Node, pairs: Mapping[Value, Value]) -> list[Value]:
         """The outputs of the graph whose replacements cannot take their names."""
-        if not self.graph.has_edge(node, self.graph.sink):
+        if not self.scope.is_named_outside(node):
             return []
         exported = [
             x for x in dict.fromkeys(self.graph.read_by(node, self.graph.sink)) if x in pairs
@@ -168,9 +168,15 @@ class Editor:
 
     def set_captures(self, node: Node, captures: Sequence[Value]) -> None:
         """The bodies have been changed to capture these, which are some of the old ones."""
-        sources = [value.node for value in node.captures]
-        self.graph.set_inputs(node, [*node.operands, *captures])
-        node.captured = len(captures)
+        inputs, node.captured = [*node.operands, *captures], len(captures)
+        self.narrow(node, inputs)
+
+    def narrow(self, node: Node, inputs: Sequence[Value | None]) -> None:
+        """A node with bodies is left with some of its inputs, and waits for the others."""
+        waits, sources = self.waits(node, inputs), list(self.graph.predecessors(node))
+        self.graph.set_inputs(node, inputs)
+        for source in waits:
+            self.add_control(source, node)
         for listener in self._listeners:
             listener.lost_readers(sources)
         self.remove_dead(sources, node)

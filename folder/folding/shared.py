@@ -7,6 +7,7 @@ from random import Random
 
 from folder.evaluation.analysis import Analyzer
 from folder.folding.budget.budget import Budget
+from folder.folding.control.functions import Functions
 from folder.folding.names import Names
 from folder.folding.report.journal import Journal
 from folder.ir.nodes import Node
@@ -19,8 +20,9 @@ STEPS = {
     "merge-constants": "Keep one of several equal constants.",
     "merge-calls": "Common-subexpression elimination, for equal calls and equal shape expressions.",
     "remove-no-ops": "Bypass a node that returns its operand, such as an Identity or `x * 1`.",
-    "inline-functions": "Inline a call where something in its function folds.",
+    "inline-functions": "Inline a TensorFlow call, or an ONNX call where something in it folds.",
     "inline-branches": "Put the branch that a known condition takes in its place.",
+    "drop-unused-arguments": "Stop passing what a TensorFlow branch or loop does not need.",
     "rule-out-branches": "Drop a branch that would make a node fail, and dims of 0 that would.",
 }
 """The steps that are no patterns, and that can be skipped by name."""
@@ -52,5 +54,6 @@ class Shared:
     controls: Controls
     histories: dict[Node, tuple[Rule, ...]] = field(default_factory=dict)
     """The rules that have led to each node."""
+    functions: Functions = field(default_factory=Functions)
     failing: set[Node] = field(default_factory=set)
     """Nodes that fail whenever they run."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -63,6 +64,24 @@ class Poisoned:
     cause: str
 
 
+class Contents(ABC):
+    """What is known of a dialect's own container. Once all of it is, it is also the value."""
+
+    kind: ClassVar[Kind]
+
+    @property
+    @abstractmethod
+    def known(self) -> bool: ...
+
+    def outline(self) -> Contents | None:
+        """What may still hold after a loop's step: sizes, say, but no items."""
+        return None
+
+    def either(self, other: Self) -> Contents | None:
+        """What is true of both."""
+        return None
+
+
 class Fact(NamedTuple):
     """True of a value in every run that the original model accepts."""
 
@@ -95,7 +114,11 @@ class Fact(NamedTuple):
         """Whether all of the content is."""
         if isinstance(self.content, Items):
             return all(item.known for item in self.content.facts)
-        return isinstance(self.content, Constant)
+        if isinstance(self.content, Constant):
+            return True
+        return (
+            self.content is not None and isinstance(self.content, Contents) and self.content.known
+        )
 
     @property
     def elements(self) -> tuple[Dim | None, ...] | None:

@@ -9,6 +9,10 @@ class Namespace:
         self._owners = Counter(taken)
         self._suffixes: Counter[str] = Counter()
 
+    def share(self, name: str) -> None:
+        """Count one more owner of `name`."""
+        self._owners[name] += 1
+
     def fresh(self, wish: str) -> str:
         name = wish
         while name in self._owners:

@@ -12,7 +12,7 @@ from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node, plain_attribute
-from folder.ops.op import Op
+from folder.ops.op import Compute, Op
 from folder.ops.roles import Cut
 
 
@@ -83,6 +83,21 @@ class Dialect(ABC):
 
     def is_marked_kept(self, node: Node) -> bool:
         return False
+
+    def is_stateless(self, node: Node) -> bool:
+        """Whether an op that has no declaration of ours is still known to have no effects."""
+        return False
+
+    def has_own_state(self, node: Node) -> bool:
+        """Whether two copies of the node, run once each, differ from the node run twice."""
+        return False
+
+    def inlining_refusal(self, call: Node) -> str | None:
+        return None
+
+    def stateful_kernel(self, node: Node) -> Compute | None:
+        """For an op that only the evaluator knows. It also gets `resources`, a dict for one run."""
+        return None
 
     def adopts(self, node: Node) -> bool:
         """Whether a node from a function means the same under the model's opsets."""
@@ -205,6 +220,16 @@ class Dialect(ABC):
             return self.node("Identity", [x])
         except Unspellable:
             return None
+
+    def join(self, values: Sequence[Value]) -> Node:
+        """A node that passes on any number of values, for control edges to hold on to."""
+        raise Unspellable("this dialect has no control edges")
+
+    def narrowed(
+        self, node: Node, arguments: Sequence[int], results: Sequence[int]
+    ) -> Mapping[str, Any]:
+        """The attributes of a branch or a loop that is left with those at these positions."""
+        return node.attrs
 
     def retyped(self, node: Node, operands: Collection[Value]) -> Mapping[str, Any]:
         """The attributes of a variadic node that is left with these operands."""

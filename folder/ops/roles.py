@@ -172,6 +172,19 @@ class Choice(HasBodies):
 
 
 @dataclass(frozen=True)
+class Call(Choice):
+    """It has one body, a function, whose signature others may rely on."""
+
+
+@dataclass(frozen=True)
+class Repeats(HasBodies):
+    """Both bodies take the operands, and `step` gives their next values until `test` fails."""
+
+    test: str
+    step: str
+
+
+@dataclass(frozen=True)
 class Permutation(Role):
     order: Callable[..., tuple[int, ...] | None]
 

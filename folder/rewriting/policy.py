@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 
+from folder.evaluation.anchors import has_effects
 from folder.ir.errors import unknown_name
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node
@@ -75,8 +76,10 @@ class Policy:
         return not self.is_kept(node) and self.has_no_effects(node)
 
     def has_no_effects(self, node: Node) -> bool:
-        op, is_ordered = lookup(node, self._dialect.header), self._dialect.has_control_edges
-        if op is None or not (op.pure or (op.role(roles.Random) and not is_ordered)):
+        if self._dialect.has_control_edges:
+            return not has_effects(node, self._dialect.header)
+        op = lookup(node, self._dialect.header)
+        if op is None or not (op.pure or op.role(roles.Random)):
             return False
         inner = (each for body in node.bodies.values() for each in body.nodes() if each.is_op)
         return all(map(self.has_no_effects, inner))

@@ -29,7 +29,7 @@ class Scope:
         self.is_body = credits is not None
         self.credits = credits or {}
         """In a body: the bytes of outer weights that go once a capture is no longer read."""
-        self.anchors = Anchors(graph) if dialect.has_control_edges else None
+        self.anchors = Anchors(graph, is_body=self.is_body) if dialect.has_control_edges else None
         self.indexes: dict[object, Any] = {}
 
     def fact(self, value: Value) -> Fact:
@@ -54,9 +54,14 @@ class Scope:
         """Whether the producer of `value` has one reader, and would go with it."""
         return self.graph.fan_out(value.node) == 1 and self.policy.is_removable(value.node)
 
+    def is_named_outside(self, node: Node) -> bool:
+        """Whether the graph's interface names it. A TensorFlow function's goes by position."""
+        is_positional = self.is_body and self.dialect.values_name_nodes
+        return not is_positional and self.graph.has_edge(node, self.graph.sink)
+
     def is_exported(self, value: Value) -> bool:
         graph = self.graph
-        if not graph.has_edge(value.node, graph.sink):
+        if not self.is_named_outside(value.node):
             return False
         return len(value.node.outputs) == 1 or value in graph.read_by(value.node, graph.sink)
 
@@ -66,7 +71,7 @@ class Scope:
         return (
             self.dialect.values_name_nodes
             and graph.fan_out(node) == 1
-            and graph.has_edge(node, graph.sink)
+            and self.is_named_outside(node)
         )
 
     def is_anchored(self, node: Node) -> bool:

@@ -58,7 +58,7 @@ def test_a_graph_survives_a_round_trip(tmp_path, suffix):
 
 def test_what_folding_does_not_touch_survives():
     result, nodes = folded(MODEL)
-    assert (result.library, result.versions) == (parse(MODEL).library, parse(MODEL).versions)
+    assert result.versions == parse(MODEL).versions
     assert (nodes["y"].device, nodes["y"].attr["_note"].s) == ("/cpu:0", b"kept")
     assert (nodes["sum"].op, nodes["sum"].device) == ("Const", "/cpu:1")
 

@@ -1,15 +1,16 @@
 """Folding within a node's bodies, and putting a branch in the place of its node."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from folder.evaluation.analysis import Analysis
 from folder.evaluation.eager import attributes
 from folder.evaluation.inference import BodyInputs, Inference
 from folder.evaluation.transfer import Operands
+from folder.folding.control import arguments
 from folder.folding.control.calls import Calls
-from folder.folding.control.inlining import FoldGraph, Inliner
+from folder.folding.control.inlining import FoldGraph, Inliner, name_ports
 from folder.folding.control.unreachable import only_viable_branch
 from folder.folding.replacer import Replacer
 from folder.folding.shared import Shared
@@ -21,6 +22,9 @@ from folder.ops import roles
 from folder.ops.op import Inline, Op
 from folder.rewriting.reasons import IMPURE, SkipReason
 from folder.rewriting.rule import RuleError
+
+_CALL = ("inline-functions", "nothing else calls its function")
+_BRANCH = ("inline-branches", "its condition is known")
 
 
 class _Folded(NamedTuple):
@@ -35,10 +39,16 @@ class Bodies:
         self, shared: Shared, replacer: Replacer, worklist: Worklist, fold_graph: FoldGraph
     ) -> None:
         self.shared, self.scope, self.worklist = shared, replacer.scope, worklist
-        self.editor, self.sizes, self.fold_graph = replacer.editor, replacer.sizes, fold_graph
-        self.inliner = Inliner(replacer)
-        self.calls = Calls(shared, self.inliner, fold_graph)
+        self.editor, self.sizes, self._fold_graph = replacer.editor, replacer.sizes, fold_graph
+        self.replacer, self.inliner = replacer, Inliner(replacer)
+        self.calls = Calls(shared, self.inliner, self.fold_graph)
         self._done: dict[Node, _Folded] = {}
+
+    def fold_graph(self, body: Graph, credits: Mapping[Node, int]) -> None:
+        try:
+            self._fold_graph(body, credits)
+        finally:
+            name_ports(body)
 
     def forget(self) -> None:
         self._done.clear()
@@ -50,12 +60,15 @@ class Bodies:
         """What is known of `node`, and what in its bodies keeps it there. None if it is inlined."""
         try:
             operands = self.scope.facts(node)[: len(node.operands)]
-            answer = op.fold and op.fold(UNKNOWN, *operands, **attributes(op, node))
-            if isinstance(answer, Inline) and may_inline and "inline-branches" in self.shared.steps:
-                body, why = node.bodies[answer.body], "its condition is known"
-                if self.inliner.inline(node, body, why, "inline-branches"):
-                    return None
+            answer = op.fold and op.fold(
+                UNKNOWN, *operands, **attributes(op, node), **dict.fromkeys(node.bodies)
+            )
+            is_wanted, is_new = isinstance(answer, Inline) and may_inline, node not in self._done
+            if isinstance(answer, Inline) and is_wanted and self._inline(node, op, answer.body):
+                return None
             results = self._results(node, op)
+            if is_wanted and is_new and node in self._done and self.scope.anchors:
+                self.worklist.extend([node])  # Its outputs' types may be what was missing.
         except RuleError:
             raise
         except Exception as error:
@@ -63,6 +76,16 @@ class Bodies:
         operands = self.scope.facts(node)[: len(node.operands)]
         found = self.shared.analyzer.analyse(op, node, operands, results)
         return found, None if found.problem else self._obstacle(node)
+
+    def _inline(self, node: Node, op: Op, name: str) -> bool:
+        body, (step, why) = node.bodies[name], _CALL if op.role(roles.Call) else _BRANCH
+        if step not in self.shared.steps:
+            reason: SkipReason | None = SkipReason("policy", f"{step} is skipped", rule=step)
+        elif self.inliner.inline(node, body, why, step):
+            return True
+        else:
+            reason = self.inliner.obstacle(node, body)
+        return self.replacer.refuse(node, reason)
 
     def _obstacle(self, node: Node) -> SkipReason | None:
         policy, reasons = self.scope.policy, self.shared.journal.reasons
@@ -107,7 +130,8 @@ class Bodies:
                 outer = node.inputs[arity + slot]
                 if outer and sharers[slot] == 1 and outer not in operands:
                     credits[capture] = self.inliner.weight_bytes(outer)
-            if op.role(roles.Choice) or self._can_succeed(body, inputs[arity:], given[name]):
+            always = op.role(roles.Choice) or self.scope.anchors
+            if always or self._can_succeed(body, inputs[arity:], given[name]):
                 self.fold_graph(body, credits)
         self._tidy_captures(node)
         return len(self.shared.journal.events) > before
@@ -139,8 +163,21 @@ class Bodies:
         if list(slots) != outer:
             self.editor.set_captures(node, list(slots))
 
+    def drop_unused_arguments(self) -> bool:
+        """Returns whether any node passes less to its bodies now."""
+        changed = False
+        for node, done in list(self._done.items()) if arguments.STEP in self.shared.steps else ():
+            is_open = node in self.scope.graph and not self.scope.policy.is_kept(node)
+            if is_open and node.bodies and arguments.trim_arguments(self.replacer, node, done.op):
+                del self._done[node]
+                self.worklist.extend([node])
+                changed = True
+        return changed
+
     def rule_out_branches(self) -> bool:
         """Inline the branches that every accepted run takes. Returns whether there were any."""
+        if self.scope.anchors:
+            return False  # TensorFlow runs only the nodes that a result needs.
         graph, why, changed = self.scope.graph, "its other branch would make a node fail", False
         for node, (op, _, branches) in list(self._done.items()):
             is_open = node in graph and node.bodies and not self.scope.policy.is_kept(node)

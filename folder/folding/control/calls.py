@@ -3,21 +3,22 @@
 from collections.abc import Sequence
 
 from folder.folding.budget.sizes import spellings
-from folder.folding.control.inlining import FoldGraph, Inliner
+from folder.folding.control.inlining import FoldGraph, Inliner, name_ports
+from folder.folding.control.shared_calls import SKIPPED, SharedCalls
 from folder.folding.shared import Shared
 from folder.ir.facts import UNKNOWN, Fact
+from folder.ir.functions import shared_function
 from folder.ir.graph import Graph
 from folder.ir.nodes import CONSTANT, Node
 from folder.rewriting.reasons import SkipReason, failure
 from folder.rewriting.rule import RuleError
-
-_SKIPPED = SkipReason("policy", "inline-functions is skipped", rule="inline-functions")
 
 
 class Calls:
     def __init__(self, shared: Shared, inliner: Inliner, fold_graph: FoldGraph) -> None:
         self.shared, self.journal, self.budget = shared, shared.journal, shared.budget
         self.inliner, self.scope, self.fold_graph = inliner, inliner.scope, fold_graph
+        self._shared_calls = SharedCalls(shared, inliner, fold_graph)
         self._done: dict[Node, tuple[object, list[Fact], SkipReason]] = {}
 
     def forget(self) -> None:
@@ -25,6 +26,8 @@ class Calls:
 
     def fold(self, node: Node) -> list[Fact] | None:
         """The facts of the call's outputs, or None if it is inlined."""
+        if function := shared_function(node):
+            return self._shared_calls.fold(node, function)
         key = (list(node.inputs), self.scope.facts(node))
         if node not in self._done or self._done[node][0] != key:
             journal = self.journal
@@ -81,14 +84,14 @@ class Calls:
                     value.name = value.name and names.values.fresh(value.name)
                 inner.size += 8 * len([*inner.inputs, *inner.outputs])
         for each in [body, *(nested for inner in nodes for nested in inner.bodies.values())]:
-            each.ports = [port._replace(name=v.name) for port, v in zip(each.ports, each.outputs)]
+            name_ports(each)
         return body
 
     def _obstacle(self, node: Node, body: Graph, *, folds: bool) -> SkipReason | None:
         if not folds and not any(value.fact.known for value in body.outputs):
             return SkipReason("policy", "its function stays whole, since nothing in it folds")
         if "inline-functions" not in self.shared.steps:
-            return _SKIPPED
+            return SKIPPED
         nodes = list(body.walk())
         for inner in nodes:
             if inner.is_op and not self.shared.dialect.adopts(inner):

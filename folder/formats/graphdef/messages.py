@@ -13,47 +13,34 @@ import numpy as np
 from folder.ir.constants import SMALL_BYTES, Array, Constant, Deferred, DType, InMemory
 from folder.ir.errors import FolderError
 from folder.ops.tf.domain import as_bytes
-from folder_kernels.dtypes import name_of, named
+from folder.ops.tf.types import NUMPY_NAMES, decode_type, encode_type, is_type
+from folder_kernels.dtypes import named
 
 _LARGEST_EXPANSION = 1 << 20
 """Elements. A few listed values may stand for any number, which only a splat holds for free."""
 
 
-class _Storage(NamedTuple):
-    name: str
-    field: str
-    listed_as: Any
-    """The type that the field's values are cast to before they are viewed as `dtype`."""
-
-    @property
-    def dtype(self) -> DType:
-        return named(self.name)
-
-
-def _stored(name: str, field: str, listed_as: Any = None) -> _Storage:
-    return _Storage(name, field, listed_as or name)
-
-
-_STORAGE = {
-    1: _stored("float32", "float_val"),
-    2: _stored("float64", "double_val"),
-    3: _stored("int32", "int_val"),
-    4: _stored("uint8", "int_val"),
-    5: _stored("int16", "int_val"),
-    6: _stored("int8", "int_val"),
-    7: _stored("object", "string_val"),
-    8: _stored("complex64", "scomplex_val", np.float32),
-    9: _stored("int64", "int64_val"),
-    10: _stored("bool", "bool_val"),
-    14: _stored("bfloat16", "half_val", np.uint16),
-    17: _stored("uint16", "int_val"),
-    18: _stored("complex128", "dcomplex_val", np.float64),
-    19: _stored("float16", "half_val", np.uint16),
-    22: _stored("uint32", "uint32_val"),
-    23: _stored("uint64", "uint64_val"),
+_FIELDS = {
+    "float32": "float_val",
+    "float64": "double_val",
+    "object": "string_val",
+    "complex64": "scomplex_val",
+    "complex128": "dcomplex_val",
+    **{name: f"{name}_val" for name in ("bool", "int64", "uint32", "uint64")},
+    **dict.fromkeys(("float16", "bfloat16"), "half_val"),
+    **dict.fromkeys(("int8", "int16", "int32", "uint8", "uint16"), "int_val"),
 }
-_CODES = {storage.name: code for code, storage in _STORAGE.items()}
-_NAMED = {20: "DT_RESOURCE", 21: "DT_VARIANT"}
+_LISTED_AS = {"scomplex_val": "float32", "dcomplex_val": "float64", "half_val": "uint16"}
+_SHAPE_LISTS = frozenset({"output_shapes"})
+"""Attributes that are held as a tuple of shapes."""
+_SHAPES = frozenset({"shape", "element_shape"})
+"""Attributes in which a user's tuple is a shape."""
+
+
+def _storage(code: int) -> tuple[str, str, str]:
+    """The type's name, the field that lists its values, and what those are cast to first."""
+    field = _FIELDS[name := NUMPY_NAMES[code]]
+    return name, field, _LISTED_AS.get(field, name)
 
 
 class Opaque(NamedTuple):
@@ -68,24 +55,6 @@ def graphdef_class() -> Any:
     except ImportError:
         raise FolderError("TensorFlow graphs need the tf extra: pip install tensorboard") from None
     return GraphDef
-
-
-def decode_type(code: int) -> DType | str:
-    return _STORAGE[code].dtype if code in _STORAGE else _NAMED.get(code, f"DT_{code}")
-
-
-def encode_type(declared: DType | str) -> int:
-    if isinstance(declared, str):
-        return {name: code for code, name in _NAMED.items()}.get(declared) or int(declared[3:])
-    if name_of(declared) not in _CODES:
-        raise FolderError(f"a GraphDef cannot hold the type {declared}")
-    return _CODES[name_of(declared)]
-
-
-def _is_type(value: Any) -> bool:
-    if isinstance(value, str):
-        return value in _NAMED.values() or (value.startswith("DT_") and value[3:].isdecimal())
-    return isinstance(value, np.dtype)
 
 
 def decode_shape(shape: Any) -> tuple[int | None, ...] | None:
@@ -105,9 +74,9 @@ def decode_tensor(tensor: Any) -> Constant | None:
     shape: Any = decode_shape(tensor.tensor_shape)
     if shape is None or None in shape:
         raise FolderError("its shape is not fully known")
-    if tensor.dtype not in _STORAGE or math.prod(filter(None, shape)) >= 1 << 58:
+    if tensor.dtype not in NUMPY_NAMES or math.prod(filter(None, shape)) >= 1 << 58:
         return None
-    (name, field, listed_as), size = _STORAGE[tensor.dtype], math.prod(shape)
+    (name, field, listed_as), size = _storage(tensor.dtype), math.prod(shape)
     dtype = named(name)
     nbytes = size * dtype.itemsize
     if length := len(tensor.tensor_content):
@@ -150,7 +119,7 @@ def _lazy(read: Any, dtype: DType, shape: tuple[int, ...], work: int = 0) -> Con
 def encode_tensor(array: Array, into: Any) -> None:
     into.dtype = encode_type(array.dtype)
     encode_shape(array.shape, into.tensor_shape)
-    _, field, listed_as = _STORAGE[into.dtype]
+    _, field, listed_as = _storage(into.dtype)
     if array.dtype.hasobject:
         into.string_val.extend(as_bytes(array).flat)
     elif array.size and _is_splat(array):
@@ -170,7 +139,7 @@ def _is_splat(array: Array) -> bool:
     return bool((rows[-1] == rows[0]).all() and (rows == rows[0]).all())
 
 
-def decode_attribute(attribute: Any) -> Any:
+def decode_attribute(attribute: Any, key: str = "") -> Any:
     kind = attribute.WhichOneof("value")
     if kind in ("i", "f", "b"):
         return getattr(attribute, kind)
@@ -182,14 +151,24 @@ def decode_attribute(attribute: Any) -> Any:
         fields = attribute.list.ListFields()
         if not fields or (len(fields) == 1 and fields[0][0].name in ("i", "f", "b")):
             return tuple(fields[0][1]) if fields else ()
+        if len(fields) == 1 and fields[0][0].name == "type":
+            return tuple(map(decode_type, attribute.list.type))
+        if len(fields) == 1 and fields[0][0].name == "shape" and key in _SHAPE_LISTS:
+            return tuple(map(decode_shape, attribute.list.shape))
     return Opaque(attribute.SerializeToString(deterministic=True))
 
 
-def encode_attribute(value: Any, into: Any) -> None:
+def encode_attribute(value: Any, into: Any, key: str = "") -> None:
     if isinstance(value, Opaque):
         into.ParseFromString(value.serialized)
     elif isinstance(value, np.ndarray):
         encode_tensor(value, into.tensor)
+    elif isinstance(value, tuple) and key in _SHAPE_LISTS:
+        into.list.SetInParent()
+        for shape in value:
+            encode_shape(shape, into.list.shape.add())
+    elif isinstance(value, tuple) and key in _SHAPES:
+        encode_shape(value, into.shape)
     elif isinstance(value, tuple):
         into.list.SetInParent()
         for field, item in map(_scalar, value):
@@ -199,7 +178,7 @@ def encode_attribute(value: Any, into: Any) -> None:
 
 
 def _scalar(value: Any) -> tuple[str, Any]:
-    if _is_type(value):
+    if is_type(value):
         return "type", encode_type(value)
     field = {bool: "b", int: "i", float: "f", str: "s", bytes: "s"}.get(type(value))
     if field is None:

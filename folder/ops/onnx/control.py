@@ -1,37 +1,21 @@
 """If, Loop and Scan."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from folder.ir import dims
 from folder.ir.constants import Array
-from folder.ir.facts import UNKNOWN, Elements, Fact, tensor, with_symbols
+from folder.ir.facts import UNKNOWN, Fact, tensor
 from folder.ops import roles, shapes
+from folder.ops.joins import Probe, Results, either, invariants
 from folder.ops.onnx.domain import ONNX
 from folder.ops.op import Body, Inline, Invalid, Unsupported
 from folder.ops.shapes import INT64, scalar
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL
-
-Results: TypeAlias = Sequence[Fact] | None
-Probe: TypeAlias = Callable[[Sequence[Fact]], Results]
-
-_PROBES = 3
-
-
-def _either(a: Fact, b: Fact) -> Fact:
-    """What is true of a value that may be either of two."""
-    if a.kind != b.kind:
-        return UNKNOWN
-    dtype = a.dtype if a.has_dtype(b.dtype) else None
-    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
-        return Fact(dtype, kind=a.kind)
-    shape: Any = tuple(x if x == y else None for x, y in zip(a.shape, b.shape))
-    same = isinstance(a.content, Elements) and a.content == b.content and a.shape == b.shape
-    return Fact(dtype, shape, a.content if same else None, a.kind)
 
 
 def _if_type(condition: Fact, *, then_branch: Results, else_branch: Results) -> Sequence[Fact]:
@@ -39,7 +23,7 @@ def _if_type(condition: Fact, *, then_branch: Results, else_branch: Results) -> 
     possible = [results for results in taken if results is not None]
     if not possible:
         raise Invalid("no branch that can be taken can succeed")
-    return list(map(_either, possible[0], possible[-1]))
+    return list(map(either, possible[0], possible[-1]))
 
 
 def _taken_branch(_: Fact, condition: Fact, **__: Any) -> Inline | None:
@@ -55,21 +39,6 @@ def if_(k: Kernels, condition: Array, *, then_branch: Body, else_branch: Body) -
     return tuple((then_branch if condition.item() else else_branch)())
 
 
-def _invariants(initial: Sequence[Fact], step: Probe) -> list[Fact]:
-    """Facts of carried values that hold at the start, and that a step keeps."""
-    guess = [fact.without_content() for fact in initial]
-    for _ in range(_PROBES):
-        # Fresh symbols stand for the dims that may change, so they must not count as kept.
-        assumed = [with_symbols(fact) for fact in guess]
-        if (after := step(assumed)) is None or len(after) < len(guess):
-            break
-        weaker = [_either(fact, new.without_content()) for fact, new in zip(guess, after)]
-        if [(f.shape, f.kind) for f in weaker] == [(f.shape, f.kind) for f in guess]:
-            return assumed
-        guess = weaker
-    return [Fact(x.dtype, kind=x.kind) if x.kind == "tensor" else UNKNOWN for x in initial]
-
-
 def _counter_shape(body: Body) -> tuple[int, ...] | None:
     """A scalar by the spec. ONNX Runtime gives a vector of one to a body that declares that."""
     return {0: (), 1: (1,)}.get(body.declared_rank(0))  # type: ignore[arg-type]
@@ -82,13 +51,13 @@ def _loop_inputs(_: Any, go: Any, *initial: Fact, body: Body) -> dict[str, Seque
         results: Results = body([*counters, *carried])
         return results and results[1:]
 
-    return {"body": [*counters, *_invariants(initial, step)]}
+    return {"body": [*counters, *invariants(initial, step)]}
 
 
 def _loop_type(_: Any, go: Any, *initial: Fact, body: Results, output_count: int) -> list[Fact]:
     if body is None:
         return [UNKNOWN] * output_count
-    carried = [_either(a.without_content(), b) for a, b in zip(initial, body[1:])]
+    carried = [either(a.without_content(), b) for a, b in zip(initial, body[1:])]
     # After no trips, the shape of a scan output is up to the runtime.
     return carried + [tensor(fact.dtype, None) for fact in body[1 + len(initial) :]]
 
@@ -125,7 +94,7 @@ def _scan_inputs(
         tensor(x.dtype, shapes.gathered(x.shape, (), axis))
         for x, axis in zip(scanned, scan_input_axes or itertools.repeat(0))
     ]
-    return {"body": [*_invariants(initial, lambda state: body([*state, *rows])), *rows]}
+    return {"body": [*invariants(initial, lambda state: body([*state, *rows])), *rows]}
 
 
 def _scan_type(
@@ -140,7 +109,7 @@ def _scan_type(
     if body is None:
         return [UNKNOWN] * output_count
     initial, first = operands[:-num_scan_inputs], operands[-num_scan_inputs]
-    results = [_either(a.without_content(), b) for a, b in zip(initial, body)]
+    results = [either(a.without_content(), b) for a, b in zip(initial, body)]
     length = first.shape[scan_input_axes[0] if scan_input_axes else 0] if first.shape else 0
     for row, axis in zip(body[len(initial) :], scan_output_axes or itertools.repeat(0)):
         shape = None

@@ -5,6 +5,7 @@ A GraphDef does not describe its ops, so those that do are known by their names.
 
 from collections.abc import Sequence
 
+from folder.ir.functions import inner_nodes, with_callees
 from folder.ir.graph import Header
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
@@ -21,16 +22,12 @@ _REFERENCE_PREFIXES = ("Ref", "Apply", "SparseApply", "Inplace")
 def near_mutable_buffers(nodes: Sequence[Node], header: Header) -> set[Node]:
     """The nodes that make, pass on or read such a buffer. It matters when each of them runs, and a
     copy such as `x * 1` is what keeps an old value."""
-    owners = [
-        n
-        for n in nodes
-        if n.op_type in _MAKES_REFERENCE or n.op_type.startswith(_REFERENCE_PREFIXES)
-    ]
-    if not owners:
+    if not any(map(_is_owner, with_callees(nodes))):
         return set()
-    stack = [
-        x for node in owners if node.op_type.startswith("Inplace") for x in node.inputs[:1] if x
-    ]
+    callers = [n for n in nodes if (n.bodies or n.function) and any(map(_is_owner, inner_nodes(n)))]
+    owners = [*filter(_is_owner, nodes), *callers]
+    stack = [x for n in owners if n.op_type.startswith("Inplace") for x in n.inputs[:1] if x]
+    stack += [x for node in callers for x in node.inputs if x]
     shared: set[Value] = {value for node in owners for value in node.outputs}
     found: set[Node] = set()
     while stack:  # Back to the node that allocates the buffer.
@@ -43,7 +40,13 @@ def near_mutable_buffers(nodes: Sequence[Node], header: Header) -> set[Node]:
             if not shared.isdisjoint(node.inputs):
                 found.add(node)
                 shared.update(node.outputs if _may_forward(node, header) else ())
-    return found
+    # Within bodies it is not followed which values are such buffers.
+    return {inner for node in [*found, *callers] for inner in inner_nodes(node)}
+
+
+def _is_owner(node: Node) -> bool:
+    is_named = node.op_type in _MAKES_REFERENCE or node.op_type.startswith(_REFERENCE_PREFIXES)
+    return is_named and node.function is None
 
 
 def _may_forward(node: Node, header: Header) -> bool:

@@ -11,15 +11,16 @@ from folder.ir.dims import Dim
 from folder.ir.nodes import NO_ATTRS, Node, Value, constant_node
 from folder.ops import registry, roles, shapes
 from folder.ops.dialect import Dialect, Unspellable
-from folder.ops.op import Op
+from folder.ops.op import Compute, Op
 from folder.ops.shapes import INT32, INT64
-from folder.ops.tf import buffers
-from folder.ops.tf.domain import DEVICE, KEEP_MARKS, TF, as_bytes, type_of
+from folder.ops.tf import buffers, catalog, variables
+from folder.ops.tf.domain import DEVICE, KEEP_MARKS, KEPT_WHOLE, TF, as_bytes
 
 _CONST_BYTES = 64
 """A Const's op, its two attributes and the lengths around them."""
 _ATTRIBUTE_BYTES = 9
-_PASS_THEIR_TYPE_ON = frozenset({"Identity", "Switch", "RefSwitch", "_SwitchN", "Merge", "Enter"})
+_MAKES_RESOURCE = frozenset({"HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2"})
+_DEVICE_FIELDS = ("job", "replica", "task", "device")
 
 
 _SAME_NAME = """Identity Transpose Tile Sub Mul Pow Neg Abs Sign Sqrt Exp Log Erf Tanh Sin Cos
@@ -50,13 +51,13 @@ _OPERAND_KEYWORDS: dict[str, Mapping[str, int]] = {
 }
 
 
-def _type(x: Value) -> DType | str | None:
-    found = type_of(x.fact)
-    if found is None and x.declared and x.declared.type:
-        found = x.declared.type.dtype
-    if found is None and x.node.op_type in _PASS_THEIR_TYPE_ON:
-        return x.node.attrs.get("T")
-    return found
+def _on_device(inner: str, outer: str) -> str:
+    """`inner`, with the job, replica, task and device that only `outer` names."""
+    fields = {}
+    for field in filter(None, f"{outer}/{inner}".split("/")):
+        key = field.partition(":")[0]
+        fields[key if key in _DEVICE_FIELDS else "device"] = field
+    return "".join(f"/{fields[key]}" for key in _DEVICE_FIELDS if key in fields)
 
 
 class TensorFlow(Dialect):
@@ -89,6 +90,25 @@ class TensorFlow(Dialect):
     def is_marked_kept(self, node: Node) -> bool:
         attrs = node.attrs
         return not KEEP_MARKS.isdisjoint(attrs) and any(map(attrs.get, KEEP_MARKS))
+
+    def is_stateless(self, node: Node) -> bool:
+        return node.domain == self.domain and not catalog.has_effects(node.op_type)
+
+    def has_own_state(self, node: Node) -> bool:
+        """A resource without a shared name is its node's. An op of a user's may hold anything."""
+        attrs = node.attrs
+        if not node.is_op or node.bodies or node.function or not catalog.has_effects(node.op_type):
+            return False
+        is_private = attrs.get("shared_name") == "" or node.op_type in _MAKES_RESOURCE
+        is_foreign = node.domain == self.domain and catalog.outputs(node.op_type, attrs) is None
+        return bool(attrs.get("seed") or attrs.get("seed2") or is_private or is_foreign)
+
+    def inlining_refusal(self, call: Node) -> str | None:
+        mark = call.attrs.get(KEPT_WHOLE)
+        return f"its function is marked {mark}" if mark else None
+
+    def stateful_kernel(self, node: Node) -> Compute | None:
+        return variables.KERNELS.get(node.op_type) if node.domain == self.domain else None
 
     def near_mutable_buffers(self, nodes: Sequence[Node]) -> set[Node]:
         return buffers.near_mutable_buffers(nodes, self.header)
@@ -125,7 +145,7 @@ class TensorFlow(Dialect):
             return
         attrs, count = dict(node.attrs), len(node.inputs)
         for name, x in zip(signature.type_attributes(count), node.inputs):
-            if x is None or (found := _type(x)) is None:
+            if x is None or (found := catalog.value_type(x)) is None:
                 if name != "-" and name not in attrs:
                     raise Unspellable(f"the type of an operand of {node.op_type} is unknown")
             elif name != "-":
@@ -136,11 +156,29 @@ class TensorFlow(Dialect):
             attrs[signature.outputs] = len(node.outputs)
         node.attrs = attrs
 
+    def join(self, values: Sequence[Value]) -> Node:
+        if len(values) > 1:
+            types = tuple(map(catalog.value_type, values))
+            return self.node("IdentityN", values, {"T": types}, outputs=len(values))
+        return self.node("Identity" if values else "NoOp", values, outputs=len(values))
+
+    def narrowed(
+        self, node: Node, arguments: Sequence[int], results: Sequence[int]
+    ) -> Mapping[str, Any]:
+        attrs = dict(node.attrs)
+        for key in ("Tin", "Tout", "T", "output_shapes"):
+            if listed := attrs.get(key):
+                attrs[key] = tuple(listed[at] for at in (arguments if key == "Tin" else results))
+        return attrs
+
     def retyped(self, node: Node, operands: Collection[Value]) -> Mapping[str, Any]:
         return {**node.attrs, "N": len(operands)}
 
     def placed(self, attrs: Mapping[str, Any], beside: Node) -> Mapping[str, Any]:
-        return {DEVICE: beside.attrs[DEVICE], **attrs} if DEVICE in beside.attrs else attrs
+        inner, outer = attrs.get(DEVICE), beside.attrs.get(DEVICE)
+        if not outer or inner == outer:
+            return attrs
+        return {**attrs, DEVICE: _on_device(inner, outer) if inner else outer}
 
     def reshape(self, x: Value, shape: Sequence[Dim], filled: Sequence[Dim] = ()) -> Node | None:
         old = x.fact.shape

@@ -12,16 +12,20 @@ import numpy as np
 
 from folder.ir.constants import Array, DType
 from folder.ir.dims import Dim
-from folder.ir.facts import Fact, Shape
+from folder.ir.facts import Contents, Fact, Shape
 from folder.ops.op import Compute, Infer, Invalid, Op, defaults_of
 from folder.ops.registry import Domain
 from folder.ops.shapes import agreed
 from folder.ops.tf import subnormals
-
-VARIANT = "DT_VARIANT"
+from folder.ops.tf.types import VARIANT
 
 DEVICE = "_device"
 """Not in files: a node's device, so that nodes on different devices are never merged."""
+OUTPUT_NAMES = "_output_names"
+"""Not in files: how a function names each output of a direct call, or of an op that is a user's."""
+KEPT_WHOLE = "_kept_whole"
+"""Not in files: the attribute of a call or of its function that forbids inlining it."""
+NOT_IN_FILES = frozenset({DEVICE, OUTPUT_NAMES, KEPT_WHOLE})
 KEEP_MARKS = frozenset(
     {"no_need_constant_folding", "_no_need_constant_folding", "_grappler_do_not_remove"}
 )
@@ -31,8 +35,8 @@ KEEP_MARKS = frozenset(
 class Signature:
     operands: tuple[str, ...]
     """The attribute that holds each operand's type, or "-". `N*T` is a run of N; `*T` of any."""
-    outputs: int | str
-    """Their number, or the attribute that holds it."""
+    outputs: int | str | None
+    """Their number, or the attribute that holds it. None for any number."""
     optional_outputs: int = 0
 
     def run_length(self, count: int) -> int:
@@ -47,7 +51,7 @@ class Signature:
         return names
 
     def output_count(self, operand_count: int, attrs: Mapping[str, Any]) -> int | None:
-        if isinstance(self.outputs, int):
+        if not isinstance(self.outputs, str):
             return self.outputs
         count = self.run_length(operand_count) if self.outputs == "N" else attrs.get(self.outputs)
         return count if isinstance(count, int) else None
@@ -56,6 +60,7 @@ class Signature:
         count, least = len(operands), len(self.operands)
         length = self.run_length(count)
         if count != least or length != attrs.get("N", length):
+            least -= sum(operand.startswith("*") for operand in self.operands)
             if count < least or len(self.type_attributes(count)) != count:
                 raise Invalid(f"it has {count} inputs, and the op takes {least}")
             if length != attrs.get("N", length):
@@ -80,6 +85,7 @@ class TensorFlowDomain(Domain):
     def declare(self, name: str, infer: Infer, compute: Compute | None = None, **more: Any) -> Op:
         """Also takes `operands`, `outputs` and `optional_outputs`, which make a Signature, and
         `hints`: attributes that do not bear on results. `accepts` lists those in `**attrs`.
+        `variants` is the `compute` for lists and optionals.
 
         By default all operands are of the type `T`, and there is one output.
         """
@@ -89,6 +95,8 @@ class TensorFlowDomain(Domain):
         self.signatures[name] = signature
         implied = {part for operand in operands for part in operand.split("*")}
         kernel = compute and subnormals.treated(name, compute, more)
+        if kernel and (of_variants := more.pop("variants", None)):
+            kernel = _or_for_variants(kernel, of_variants)
         hidden = {*implied, *more.pop("hints", "").split(), *KEEP_MARKS, DEVICE}
         if not more.get("counts_outputs"):
             hidden.add("output_count")
@@ -107,6 +115,10 @@ class TensorFlowDomain(Domain):
             vars(op)["defaults"] = dict.fromkeys(accepted) | defaults_of(compute)
         self.hidden[name] = frozenset(hidden)
         return op
+
+
+def _or_for_variants(compute: Compute, of_variants: Compute) -> Compute:
+    return lambda k, *xs: (of_variants if isinstance(xs[0], Contents) else compute)(k, *xs)
 
 
 def _arity(compute: Any) -> int:
@@ -133,7 +145,7 @@ def numpy_type(declared: Any) -> DType | None:
 
 
 def type_of(fact: Fact) -> DType | str | None:
-    return VARIANT if fact.kind == "map" else fact.dtype
+    return fact.dtype if fact.kind in ("tensor", "unknown") else VARIANT
 
 
 def as_bytes(x: Array) -> Array:

@@ -10,6 +10,7 @@ from folder.ir.facts import Fact, tensor
 from folder.ops import families, roles, shapes
 from folder.ops.families import FLOAT, INTEGER, LOGIC, NUMBER, binary, is_all, require, unary
 from folder.ops.op import Compute, Invalid, Same, Unsupported
+from folder.ops.tf import variants
 from folder.ops.tf.domain import TF, as_bytes, common_shape, numpy_type
 from folder.ops.tf.subnormals import flushed
 from folder_kernels import Kernels
@@ -154,7 +155,15 @@ def _if_alone(_: Fact, *terms: Fact) -> Same | None:
     return Same(0) if len(terms) == 1 else None
 
 
-@TF.op("AddN", _sum_type, operands="N*T", fold=_if_alone, cannot_fail=True, kernel="add")
+@TF.op(
+    "AddN",
+    _sum_type,
+    operands="N*T",
+    fold=_if_alone,
+    cannot_fail=True,
+    kernel="add",
+    variants=variants.add_n,
+)
 def add_n(k: Kernels, *terms: Array) -> Array:
     return functools.reduce(functools.partial(k.binary, "add"), terms)
 

@@ -15,7 +15,8 @@ from folder.ops import roles
 from folder.ops.families import inspected
 from folder.ops.op import Invalid
 from folder.ops.shapes import INT32
-from folder.ops.tf.domain import TF, VARIANT, as_bytes, numpy_type, type_of
+from folder.ops.tf.domain import TF, as_bytes, numpy_type, type_of
+from folder.ops.tf.types import VARIANT
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL
 

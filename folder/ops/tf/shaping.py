@@ -13,6 +13,7 @@ from folder.ops import layouts, roles, shapes
 from folder.ops.families import NUMBER, inspected, require
 from folder.ops.op import Decline, Invalid, Same, Unsupported
 from folder.ops.shapes import INT32, INT64, Partial, axis_in, if_shape_is_kept, scalar, vector
+from folder.ops.tf import variants
 from folder.ops.tf.domain import TF, numpy_type, require_rank
 from folder_kernels import Kernels
 from folder_kernels.dtypes import is_float, widened
@@ -205,16 +206,16 @@ def empty(k: Kernels, shape: Array, *, dtype: DType) -> Array:
     return k.fill(shape.tolist(), _blank(dtype))
 
 
-def _filled_like(op_type: str, number: int) -> None:
+def _filled_like(op_type: str, number: int, **more: Any) -> None:
     def infer(x: Fact) -> Fact:
         if x.dtype is None or x.dtype.hasobject or x.static_shape is None:
             return shapes.like(x)
         return of_array(np.broadcast_to(_blank(x.dtype, number), x.static_shape))
 
-    TF.declare(op_type, infer, lambda k, x: k.fill(x.shape, _blank(x.dtype, number)))
+    TF.declare(op_type, infer, lambda k, x: k.fill(x.shape, _blank(x.dtype, number)), **more)
 
 
-_filled_like("ZerosLike", 0)
+_filled_like("ZerosLike", 0, variants=variants.zeros_like)
 _filled_like("OnesLike", 1)
 
 

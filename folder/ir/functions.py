@@ -1,0 +1,42 @@
+"""Functions that are one graph for all of their calls."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node
+
+
+@dataclass(eq=False)
+class SharedFunction:
+    """Copies of a model share it too, so a fold makes a new one and never changes it."""
+
+    name: str
+    callers: int
+    """How often the model's file refers to it."""
+    is_recursive: bool
+    body: Graph = field(init=False, repr=False)
+    """Set afterwards, since it may call this function."""
+
+    def instantiate(self, call: Node) -> Graph:
+        return self.body.copy()
+
+
+def shared_function(node: Node) -> SharedFunction | None:
+    return node.function if isinstance(node.function, SharedFunction) else None
+
+
+def with_callees(nodes: Iterable[Node]) -> Iterator[Node]:
+    """`nodes`, then all nodes of each shared function that they reach, once."""
+    pending, seen = [nodes], set[SharedFunction]()
+    while pending:
+        for node in pending.pop():
+            yield node
+            if node.function and (function := shared_function(node)) and function not in seen:
+                seen.add(function)
+                pending.append(function.body.walk())
+
+
+def inner_nodes(node: Node) -> Iterator[Node]:
+    """`node`, and all that its bodies and its shared function may run."""
+    return with_callees([node, *(each for body in node.bodies.values() for each in body.walk())])
