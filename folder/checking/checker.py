@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from folder.checking.batches import SampleBySample
 from folder.checking.draws import paired
 from folder.checking.judge import Judge
 from folder.checking.results import (
@@ -38,18 +39,20 @@ from folder.checking.signatures import declared, declares_interface, interface_d
 from folder.checking.subjects import Model, Subject
 from folder.checking.tolerance import Tolerance, finite_counts, largest_error
 from folder.checking.trials import Trial, Trials, shapes_of
-from folder.evaluation.inputs import specialize_inputs
+from folder.evaluation.inputs import input_named
 from folder.evaluation.values import conformed
+from folder.folding.interface import change_interface
 from folder.folding.options import Options
 from folder.ir.errors import FolderError, unknown_name
 from folder.ir.invariants import verify
+from folder.ir.keywords import suggests_options
 from folder.ops.onnx_package import ModelProto
 from folder.ops.registry import dialect_of
 
-_INPUT_OPTIONS = ("input_shapes", "dims", "input_values", "trust_dim_names", "freeze_initializers")
 _BAD_FEEDS = "feeds must map the names of inputs to arrays, or be a list of such"
 
 
+@suggests_options
 def check(
     original: Model,
     folded: Model,
@@ -65,6 +68,9 @@ def check(
     input_values: Mapping[str, Any] | None = None,
     outputs: Sequence[str] | None = None,
     freeze_initializers: bool = False,
+    inputs: Sequence[str] | None = None,
+    drop_unused_inputs: bool = False,
+    overwrite_shapes: bool = False,
 ) -> Comparison:
     """Compare the interfaces of two models, and then their results at several sizes.
 
@@ -79,6 +85,9 @@ def check(
         input_values=input_values,
         outputs=outputs,
         freeze_initializers=freeze_initializers,
+        inputs=inputs,
+        drop_unused_inputs=drop_unused_inputs,
+        overwrite_shapes=overwrite_shapes,
     )
     settings = Settings(feeds, rtol, atol, seed, runtime)
     return Checker(Subject.of(original), options, settings).compare_with(folded)
@@ -112,9 +121,18 @@ class Checker:
         self.dialect = dialect_of(original.graph.header)
         self.original = original.exposing(options.outputs) if options.outputs else original
         # The original runs as it is, on inputs that fit the interface that was asked for.
-        self.intended = Subject(self.original.graph.copy())
-        specialize_inputs(self.intended.graph, **{k: getattr(options, k) for k in _INPUT_OPTIONS})
-        self.frozen = self._conformed(options.input_values or {}, self.original)
+        exported, wanted = self.original, replace(options, outputs=None)
+        self._exported, self.intended = exported, Subject(exported.graph.copy())
+        self.interface = change_interface(self.intended.graph, wanted)
+        self.is_resized = any(change.old != 1 for change in self.interface.changes)
+        self.frozen: dict[str, Any] = {}
+        if options.inputs or self.is_resized:  # No such feeds fit it, so it is edited too.
+            self.original = Subject(exported.graph.copy())
+            change_interface(self.original.graph, wanted, batching=False)
+        else:
+            values = (options.input_values or {}).items()
+            named = {input_named(exported.graph, "input_values", k).name: x for k, x in values}
+            self.frozen = self._conformed(named, exported)
         feeds = [settings.feeds] if isinstance(settings.feeds, Mapping) else settings.feeds
         if not isinstance(feeds, Iterable | None):
             raise FolderError(_BAD_FEEDS)
@@ -125,7 +143,9 @@ class Checker:
         if not isinstance(feeds, Mapping):
             raise FolderError(_BAD_FEEDS)
         inputs = {value.name: declared(value) for value in subject.graph.inputs}
-        everything = {value.name for value in self.original.graph.inputs}
+        everything = {
+            value.name for value in (*self.original.graph.inputs, *self._exported.graph.inputs)
+        }
         named = {self.dialect.value_name(name): value for name, value in feeds.items()}
         if unknown := sorted(named.keys() - everything):
             raise unknown_name("feeds", unknown[0], "input", inputs)
@@ -152,10 +172,22 @@ class Checker:
         if not declares_interface(folded.graph):
             names = [port.name for port in self.original.graph.ports]
             folded = folded.exposing([name for name in names if name in folded.values])
-        found = list(interface_differences(self.intended.graph, folded.graph))
+        found = list(
+            interface_differences(
+                self.intended.graph, folded.graph, may_drop_inputs=self.options.drop_unused_inputs
+            )
+        )
         notes = [each for each in found if isinstance(each, str)]
         if mismatches := tuple(each for each in found if isinstance(each, Mismatch)):
             return Comparison(mismatches, None, notes=tuple(notes))
+        if self.is_resized:
+            if (
+                at_old_sizes := self._at_old_sizes(folded, locate)
+            ) is not None and not at_old_sizes.ok:
+                return at_old_sizes
+            notes.append(
+                "at the new sizes the original is run with its Reshape targets changed too"
+            )
         with ExitStack() as stack, np.errstate(all="ignore"):
             failure = None
             if obstacle := self._obstacle_to_onnxruntime():
@@ -177,6 +209,28 @@ class Checker:
                     f"{failure}; with evaluate, {error}" if failure else error
                 ) from None
 
+    def _at_old_sizes(self, folded: Subject, locate: bool) -> Comparison | None:
+        """Against the original as it was exported, if the new model takes those sizes too."""
+        changes = self.interface.changes
+        if any(isinstance(change.new, int) for change in changes):
+            return None
+        changed = {change.input for change in changes}
+        shapes = {
+            name: shape
+            for name, shape in (self.options.input_shapes or {}).items()
+            if name and self.dialect.value_name(name) not in changed
+        }
+        exported = {
+            x.name: list(declared(x).shape or ())
+            for x in self.intended.graph.inputs
+            if x.name in changed
+        }
+        for change in changes:
+            exported[change.input][change.axis] = change.old
+        options = replace(self.options, input_shapes=shapes | exported, overwrite_shapes=False)
+        checker = Checker(self._exported, options, replace(self.settings, feeds=None))
+        return checker.compare(folded, locate=locate)
+
     def _obstacle_to_onnxruntime(self) -> str | None:
         graph = self.original.graph
         types = [*map(declared, graph.inputs), *(port.type for port in graph.ports if port.type)]
@@ -192,6 +246,8 @@ class Checker:
 
     def _run(self, runtime: Runtime, folded: Subject, notes: list[str], locate: bool) -> Comparison:
         settings, models = self.settings, paired(self.original, folded)
+        for batch in self.interface.batches:
+            runtime = SampleBySample(runtime, batch)
         judge = Judge(models, runtime, Tolerance(settings.rtol, settings.atol), self.frozen)
         tally = _Tally(judge, list(notes))
         if models.pairs:

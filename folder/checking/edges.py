@@ -36,7 +36,7 @@ def _compared_dims(sampler: Sampler, model: Subject) -> Iterator[tuple[Hashable,
     if not (free := sampler.axes):
         return
     dims: dict[Atom | None, Hashable] = {}
-    for value in sampler.inputs:
+    for value in (each for each in sampler.inputs if each.name in model.values):
         shape = model.facts[model.values[value.name]].shape or ()
         dims |= {atom_of(size): dim for size, dim in zip(shape, sampler.dims(value)) if dim in free}
     for facts in (facts for op_type, facts in model.calls if op_type in COMPARISONS):

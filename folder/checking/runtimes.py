@@ -19,7 +19,6 @@ import numpy as np
 
 from folder.checking import ort_worker
 from folder.checking.draws import DrawingEvaluator, has_draws
-from folder.checking.signatures import declares_interface
 from folder.checking.subjects import Subject
 from folder.folding.report.stories import weights_of
 from folder.formats import files, models
@@ -74,11 +73,8 @@ class Eager(Runtime):
         yield partial(self._run, subject)
 
     def _run(self, subject: Subject, feeds: Feeds) -> dict[str, Any]:
-        graph = subject.graph
-        if not declares_interface(graph):  # It may have dropped a placeholder that nothing reads.
-            feeds = {x.name: feeds[x.name] for x in graph.inputs if x.name in feeds}
         try:
-            return DrawingEvaluator().outputs(graph, feeds)
+            return DrawingEvaluator().outputs(subject.graph, subject.taken(feeds))
         except FolderError as error:
             ours = isinstance(error.__cause__, Unsupported | MemoryError)
             raise (Unjudged if ours else Refused)(str(error)) from None
@@ -100,7 +96,7 @@ class OnnxRuntime(Runtime):
         def run(feeds: Feeds) -> dict[str, Any]:
             if stateful or key not in self.worker.keys:
                 self.worker.open(key, model)
-            results: dict[str, Any] = self.worker.ask("run", key, dict(feeds))
+            results: dict[str, Any] = self.worker.ask("run", key, subject.taken(feeds))
             return results
 
         with _loadable(subject) as model:

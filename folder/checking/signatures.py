@@ -21,7 +21,9 @@ def declares_interface(graph: Graph) -> bool:
     return graph.header.dialect != "tf"
 
 
-def interface_differences(original: Graph, folded: Graph) -> Iterator[Mismatch | str]:
+def interface_differences(
+    original: Graph, folded: Graph, *, may_drop_inputs: bool = False
+) -> Iterator[Mismatch | str]:
     """A Mismatch for what would break a caller of `original`, and a note for what would not."""
     inputs = [{value.name: declared(value) for value in g.inputs} for g in (original, folded)]
     outputs = [
@@ -32,6 +34,9 @@ def interface_differences(original: Graph, folded: Graph) -> Iterator[Mismatch |
             for value in graph.inputs:
                 if value.name not in other and not graph.fan_out(value.node):
                     del own[value.name]
+    for name in [name for name in inputs[0] if may_drop_inputs and name not in inputs[1]]:
+        del inputs[0][name]  # The runs show whether it mattered.
+        yield f"input {name!r} is dropped"
     for side, (old, new) in (("input", inputs), ("output", outputs)):
         yield from _differences(side, old, new)
         if declares_interface(original) and old.keys() == new.keys() and list(old) != list(new):

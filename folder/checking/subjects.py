@@ -1,18 +1,17 @@
 """A model under check, and the variants of it that a check runs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from folder import api
 from folder.checking.results import Shapes
 from folder.evaluation.analysis import Analyzer
 from folder.evaluation.inference import Facts, Inference, infer
 from folder.evaluation.transfer import Operands
-from folder.folding.outputs import select_outputs
 from folder.formats.onnx.text import text_format
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
@@ -20,6 +19,7 @@ from folder.ir.nodes import Node, Port, Value
 from folder.ops.onnx_package import ModelProto, ValueInfoProto
 from folder.ops.op import Invalid
 from folder.ops.registry import dialect_of
+from folder.surgery.cutting import select_outputs
 
 Model: TypeAlias = Graph | ModelProto | str | os.PathLike[str]
 
@@ -66,6 +66,10 @@ class Subject:
     def values(self) -> dict[str, Value]:
         """In the order in which they are computed."""
         return {v.name: v for node in self.graph.nodes() for v in node.outputs if v.name}
+
+    def taken(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Without those for inputs that this model has dropped."""
+        return {x.name: feeds[x.name] for x in self.graph.inputs if x.name in feeds}
 
     def first_invalid(self, shapes: Shapes) -> Node | None:
         """The first node whose op rejects inputs of these shapes."""

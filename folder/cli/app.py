@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from folder.cli import check, explain, fold, ops, partition, plan, rules
+from folder.cli import check, explain, fold, ops, partition, plan, rules, show
 from folder.cli.terminal import Notices, printable
 from folder.ir.errors import FolderError
 
@@ -22,6 +22,7 @@ READER_GONE = 141
         fold.fold,
         check.check,
         explain.explain,
+        show.show,
         partition.partition,
         plan.plan,
         ops.ops,

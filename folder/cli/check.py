@@ -50,7 +50,10 @@ def check_flags(command: Command) -> Command:
 @click.argument("folded", metavar="B", type=PATH)
 @check_flags
 @json_flag
-@fold_flags("input_shape", "dim", "trust_dim_names", "input_value", "output", "freeze_initializers")
+@fold_flags(
+    *("input_shape", "dim", "trust_dim_names", "input_value", "overwrite_shapes", "cut"),
+    *("drop_unused_inputs", "output", "freeze_initializers"),
+)
 def check(original: Path, folded: Path, as_json: bool, options: dict[str, Any], **how: Any) -> None:
     """Compare two models' interfaces, and their results at several sizes.
 

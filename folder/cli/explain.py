@@ -1,11 +1,11 @@
 """`folder explain`."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from folder.cli.advice import advice, listed, unused_inputs_warning
 from folder.cli.flags import PATH, fold_flags, json_flag
 from folder.cli.fold import fold_with_progress
 from folder.cli.terminal import print_json, say
@@ -49,7 +49,7 @@ def _rank(report: "Report") -> None:
     for obstacle in report.obstacles[:_SHOWN]:
         say(f"{obstacle.nodes:>9,}  {obstacle.reason}: {obstacle.detail}")
         if len(obstacle.causes) > 1 or repr(obstacle.causes[0]) not in obstacle.detail:
-            say(f"{'':11}at {_listed(obstacle.causes, 3)}")
+            say(f"{'':11}at {listed(obstacle.causes, 3)}")
         if obstacle.flag:
             say(f"{'':11}{obstacle.flag} would change this")
     if rest := report.obstacles[_SHOWN:]:
@@ -61,6 +61,8 @@ def _rank(report: "Report") -> None:
         say(f"assumed: {assumption}")
     if more := report.assumptions[_SHOWN:]:
         say(f"assumed: {len(more):,} more things, which --json lists")
+    for note in filter(None, [unused_inputs_warning(report), *advice(report)]):
+        say(f"note: {note}")
 
 
 def _tell(story: "Story") -> None:
@@ -82,11 +84,6 @@ def _tell(story: "Story") -> None:
         )
     stayed = any(step.outcome == "stayed" for step in story.steps)
     if story.became and not stayed and (story.steps or story.became != (story.node,)):
-        say(f"  became {_listed(story.became, _SHOWN)}")
+        say(f"  became {listed(story.became, _SHOWN)}")
     if story.sources:
-        say(f"  {'took in' if stayed else 'from'} {_listed(story.sources, _SHOWN)}")
-
-
-def _listed(names: Sequence[str], most: int) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+        say(f"  {'took in' if stayed else 'from'} {listed(story.sources, _SHOWN)}")

@@ -60,14 +60,22 @@ def setting(
 
 _FLAGS = {
     "input_shape": repeated(
-        "--input-shape", "NAME:DIMS", "Fix or name an input's dims, as x:1,3,h,w."
+        "--input-shape", "[NAME:]DIMS", "Fix or name an input's dims, as x:1,3,h,w."
     ),
     "dim": repeated("--dim", "NAME=SIZE", "Pin a named dim everywhere, as batch=1."),
     "trust_dim_names": _on("trust-dim-names", "Input dims of one name are one size."),
     "input_value": repeated(
         "--input-value", "NAME=VALUE", "Make an input a constant: JSON, or a .npy file."
     ),
+    "overwrite_shapes": switch(
+        "--overwrite-shapes", "Let --input-shape change a declared size, or make it dynamic."
+    ),
+    "cut": option(
+        "--input", "cut", multiple=True, metavar="NAME", help="Make this inner value an input."
+    ),
+    "drop_unused_inputs": switch("--drop-unused-inputs", "Remove inputs that nothing reads."),
     "output": repeated("--output", "NAME", "Keep only these outputs; they may be inner values."),
+    "strip_metadata": switch("--strip-metadata", "Drop the notes on nodes and values."),
     "max_growth": setting(
         "--max-growth", "BYTES", "auto", "As 500000, 2MB or none. auto is 1%, and at least 16 KiB."
     ),
@@ -90,6 +98,7 @@ def _options(
     input_shape: Names = (),
     dim: Names = (),
     input_value: Names = (),
+    cut: Names = (),
     output: Names = (),
     max_growth: str = "auto",
     keep_op: Names = (),
@@ -102,6 +111,7 @@ def _options(
         "input_shapes": _by_name("--input-shape", _shape, input_shape),
         "dims": _by_name("--dim", _dim, dim),
         "input_values": _by_name("--input-value", _value, input_value),
+        "inputs": list(cut) or None,
         "outputs": list(output) or None,
         "max_growth": _growth(max_growth),
         "keep_ops": _split(keep_op),
@@ -151,7 +161,9 @@ def _shape(text: str) -> tuple[str, list[int | str]]:
     parts = [] if parts == [""] else parts
     numbers = [int(part) if re.fullmatch(r"-?\d{1,19}", part) else part for part in parts]
     # A name that starts with a digit is a slip, such as 1x3x224x224.
-    if not name or any(isinstance(n, str) and (not n or n[0] in "-0123456789") for n in numbers):
+    # So is a lone word, which is more likely the input's name than a dim's.
+    is_bare = not name and len(numbers) < 2 and not any(isinstance(n, int) for n in numbers)
+    if is_bare or any(isinstance(n, str) and (not n or n[0] in "-0123456789") for n in numbers):
         raise FolderError(f"--input-shape {text!r}: write NAME:DIMS, as in x:1,3,224,224")
     return name, numbers
 

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.exceptions import Exit
 
+from folder.cli.advice import advice, unused_inputs_warning
 from folder.cli.check import MODELS_DIFFER, check_flags, check_settings, print_comparison
 from folder.cli.flags import PATH, files_read, fold_flags, json_flag, setting, switch
-from folder.cli.terminal import print_json, print_table, progress_bar, say, size_text
+from folder.cli.terminal import print_json, print_table, progress_bar, say, size_text, warn
 from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def fold(
         from folder.cli.page import render
 
         with files.replacing(page) as handle:
-            handle.write(render(folded.report, f"{source.name} → {target.name}", size))
+            handle.write(render(graph, folded, f"{source.name} → {target.name}", size))
     if as_json:
         extras = {"bytes_after": size, "seconds": round(seconds, 3)}
         checked = {"check": comparison.to_dict()} if comparison else {}
@@ -151,6 +152,10 @@ def _summarize(report: "Report", size: int, seconds: float) -> None:
     say(f"{size_text(report.bytes_before)} -> {size_text(size)} in {seconds:.2f} s")
     work = {path: sum(by_op.values()) for path, by_op in report.computed_bytes.items()}
     say(f"computed {size_text(work['numba'])} with numba and {size_text(work['numpy'])} with NumPy")
-    stayed = (d for d in report.decisions if d.flag and d.reason != "input")
+    stayed = (d for d in report.decisions if d.flag not in (None, "--input-value"))
     for flag, count in Counter(decision.flag for decision in stayed).most_common():
         say(f"{count:,} of the nodes left depend on {flag}: see `folder explain`")
+    for note in advice(report):
+        say(note)
+    if warning := unused_inputs_warning(report):
+        warn(warning)

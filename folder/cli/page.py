@@ -7,26 +7,33 @@ import re
 from importlib.resources import files
 from typing import Any
 
-from folder.folding.report.report import FORMAT_VERSION, Report
+from folder.cli.page_graphs import graph_data
+from folder.folding.driver import Folded
+from folder.folding.report.report import FORMAT_VERSION
+from folder.ir.graph import Graph
 
 _WEIGHTS_SHOWN = 10
 _CAUSES_SHOWN = 3
 
 
-def render(report: Report, title: str, bytes_after: int) -> bytes:
+def render(original: Graph, folded: Folded, title: str, bytes_after: int) -> bytes:
     template = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     [script] = re.findall(r"<script>(.*?)</script>", template, re.DOTALL)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     # Without a "<", no name can end the element that holds the data.
-    data = json.dumps(_data(report, title, bytes_after), separators=(",", ":")).replace(
+    data = json.dumps(_data(original, folded, title, bytes_after), separators=(",", ":")).replace(
         "<", r"\u003c"
     )
     return template.replace("$DIGEST", digest).replace("$DATA", data).encode()
 
 
-def _data(report: Report, title: str, bytes_after: int) -> dict[str, Any]:
+def _data(original: Graph, folded: Folded, title: str, bytes_after: int) -> dict[str, Any]:
+    report = folded.report
     texts: dict[str | None, int] = {None: 0}  # Most texts recur, so decisions only number them.
     decisions = [texts.setdefault(x, len(texts)) for decision in report.decisions for x in decision]
+    graphs = graph_data(
+        original, folded.graph, report.decisions, lambda text: texts.setdefault(text, len(texts))
+    )
     return {
         "format_version": FORMAT_VERSION,
         "title": title,
@@ -47,4 +54,5 @@ def _data(report: Report, title: str, bytes_after: int) -> dict[str, Any]:
         "assumptions": report.assumptions,
         "texts": list(texts),
         "decisions": decisions,
+        "graphs": graphs,
     }

@@ -27,23 +27,17 @@ def specialize_inputs(
 ) -> dict[str, int]:
     """Change `graph` in place. Returns the dims that this pins."""
     dialect = dialect_of(graph.header)
-    inputs = {value.name: value for value in graph.inputs}
     pinned = _checked_dims(graph, dims or {})
-
-    def named(option: str, name: str) -> Value:
-        if dialect.value_name(name) not in inputs:
-            raise unknown_name(option, name, "input", inputs)
-        return inputs[dialect.value_name(name)]
 
     learned = pinned if trust_dim_names else None
     for name, shape in (input_shapes or {}).items():
-        _narrow(named("input_shapes", name), shape, learned)
+        _narrow(input_named(graph, "input_shapes", name), shape, learned)
     frozen: dict[Value, Constant] = {}
     for name, given in (input_values or {}).items():
-        value = named("input_values", name)
-        array = conformed(name, given, _declared(value))
+        value = input_named(graph, "input_values", name)
+        array = conformed(name, given, declared_type(value))
         if not isinstance(array, np.ndarray):
-            raise FolderError(f"input_values: {name!r} is {_declared(value)}, not a tensor")
+            raise FolderError(f"input_values: {name!r} is {declared_type(value)}, not a tensor")
         _narrow(value, array.shape, learned)
         frozen[value], value.node.proto = InMemory(array.copy()), None
     for value in graph.inputs if freeze_initializers else ():
@@ -59,9 +53,27 @@ def specialize_inputs(
         value.fact, value.declared = of_constant(constant), None
     graph.inputs = [v for v in graph.inputs if not (v.node.is_op or v.node.is_constant)]
     for value in graph.inputs if pinned else ():
-        if old := _declared(value).shape:
-            _declare(value, tuple(pinned.get(d, d) if isinstance(d, str) else d for d in old))
+        if old := declared_type(value).shape:
+            declare(value, tuple(pinned.get(d, d) if isinstance(d, str) else d for d in old))
     return pinned
+
+
+def input_named(graph: Graph, option: str, name: str | None) -> Value:
+    """No name stands for the one input that must be fed."""
+    if name in (None, ""):
+        needed = [x for x in graph.inputs if not (x.node.inputs or "default" in x.node.attrs)]
+        if len(needed) != 1:
+            listed = ", ".join(repr(value.name) for value in needed[:8]) or "none"
+            raise FolderError(f"{option}: name the input, since the model has {listed}")
+        return needed[0]
+    inputs, name = {x.name: x for x in graph.inputs}, dialect_of(graph.header).value_name(name)
+    if name not in inputs:
+        raise unknown_name(option, name, "input", inputs)
+    return inputs[name]
+
+
+def is_size(dim: object) -> bool:
+    return isinstance(dim, Integral) and 0 <= int(dim) < 2**63
 
 
 def _become_identity(graph: Graph, value: Value, dialect: Dialect) -> None:
@@ -72,27 +84,29 @@ def _become_identity(graph: Graph, value: Value, dialect: Dialect) -> None:
         node.version, node.edited, value.declared = dialect.version, True, None
 
 
-def _declared(value: Value) -> Type:
+def declared_type(value: Value) -> Type:
     return (value.declared and value.declared.type) or Type()
 
 
-def _declare(value: Value, shape: tuple[int | str | None, ...]) -> None:
+def declare(value: Value, shape: tuple[int | str | None, ...]) -> None:
     port = value.declared or Port(value.name)
-    value.declared = port._replace(type=_declared(value)._replace(shape=shape))
+    value.declared = port._replace(type=declared_type(value)._replace(shape=shape))
 
 
 def _checked_dims(graph: Graph, given: Mapping[str, int]) -> dict[str, int]:
-    names = {d: None for v in graph.inputs for d in _declared(v).shape or () if isinstance(d, str)}
+    names = {
+        d: None for v in graph.inputs for d in declared_type(v).shape or () if isinstance(d, str)
+    }
     for name, size in given.items():
         if name not in names:
             raise unknown_name("dims", name, "input dim", names)
-        if not isinstance(size, Integral) or not 0 <= size < 2**63:
+        if not is_size(size):
             raise FolderError(f"dims: {name!r} must be a size, not {size!r}")
     return {name: int(size) for name, size in given.items()}
 
 
 def _narrow(value: Value, shape: Sequence[Any], pinned: dict[str, int] | None) -> None:
-    declared = _declared(value)
+    declared = declared_type(value)
     old = declared.shape if declared.shape is not None else (None,) * len(shape)
     misfit = FolderError(f"input {value.name!r} is {declared}, which {list(shape)} does not fit")
     if declared.kind != "tensor" or isinstance(shape, str) or len(old) != len(shape):
@@ -102,12 +116,13 @@ def _narrow(value: Value, shape: Sequence[Any], pinned: dict[str, int] | None) -
         if dim in (None, -1, "", "?"):
             new.append(before)
             continue
-        is_size = isinstance(dim, Integral) and 0 <= int(dim) < 2**63
-        if not (is_size or isinstance(dim, str)) or (isinstance(before, int) and before != dim):
+        if not (is_size(dim) or isinstance(dim, str)):
             raise misfit
-        new.append(int(dim) if is_size else dim)
-        if not is_size or not isinstance(before, str) or pinned is None:
+        if isinstance(before, int) and before != dim:
+            raise FolderError(f"{misfit}; a fold with --overwrite-shapes changes a declared size")
+        new.append(dim if isinstance(dim, str) else int(dim))
+        if isinstance(dim, str) or not isinstance(before, str) or pinned is None:
             continue
         if pinned.setdefault(before, int(dim)) != dim:
             raise FolderError(f"the dim {before!r} is given as {pinned[before]} and as {dim}")
-    _declare(value, tuple(new))
+    declare(value, tuple(new))

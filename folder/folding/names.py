@@ -8,6 +8,7 @@ from folder.ir.graph import Graph
 from folder.ir.names import Namespace
 from folder.ir.nodes import Node, Value
 from folder.ops.dialect import Dialect
+from folder.ops.shapes import INT32, INT64
 
 _SUFFIX = "_folded"
 _NUMBER_BYTES = 4
@@ -59,7 +60,7 @@ class Names:
         best, largest = None, 1
         for value in node.inputs:
             if value and (constant := value.fact.constant) and constant.size > largest:
-                is_shape = constant.dtype.kind == "i" and constant.size <= MAX_ELEMENTS
+                is_shape = constant.dtype in (INT32, INT64) and constant.size <= MAX_ELEMENTS
                 stored = not is_shape and not value.node.is_op and value.node.proto is not None
                 if name := self.origins.get(value) or (stored and value.name):
                     best, largest = name, constant.size
@@ -80,5 +81,7 @@ class Names:
             if node.is_constant and node.proto is None:
                 value = node.outputs[0]
                 if value in self.origins and value not in exported:
-                    value.name = self.values.fresh(self.origins[value] + _SUFFIX)
+                    value.name = self.values.fresh(
+                        self.origins[value].removesuffix(_SUFFIX) + _SUFFIX
+                    )
                 node.name = value.name

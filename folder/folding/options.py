@@ -1,10 +1,11 @@
 """The options of a fold."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from dataclasses import dataclass, fields
+from typing import Any, Literal, Self, TypedDict
 
 from folder.ir.errors import FolderError
+from folder.ir.keywords import check_option_names
 from folder.ir.nodes import Node
 from folder.rewriting.rule import Rule
 from folder_kernels import Mode
@@ -15,7 +16,11 @@ class OptionArguments(TypedDict, total=False):
     dims: Mapping[str, int] | None
     trust_dim_names: bool
     input_values: Mapping[str, Any] | None
+    inputs: Sequence[str] | None
     outputs: Sequence[str] | None
+    drop_unused_inputs: bool
+    overwrite_shapes: bool
+    strip_metadata: bool
     max_growth: int | Literal["auto"] | None
     keep: Collection[str] | Callable[[Node], bool] | None
     keep_ops: Collection[str] | None
@@ -35,7 +40,11 @@ class Options:
     dims: Mapping[str, int] | None = None
     trust_dim_names: bool = True
     input_values: Mapping[str, Any] | None = None
+    inputs: Sequence[str] | None = None
     outputs: Sequence[str] | None = None
+    drop_unused_inputs: bool = False
+    overwrite_shapes: bool = False
+    strip_metadata: bool = False
     max_growth: int | Literal["auto"] | None = "auto"
     keep: Collection[str] | Callable[[Node], bool] | None = None
     keep_ops: Collection[str] | None = None
@@ -48,7 +57,16 @@ class Options:
     fuse: bool = False
     opset: int | None = None
 
+    def __new__(cls, **options: Any) -> Self:
+        check_option_names(options, [each.name for each in fields(cls)])
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
+        for option in ("input_shapes", "dims", "input_values"):
+            if not isinstance(given := getattr(self, option), Mapping | None):
+                raise FolderError(f"{option} takes a dict by name, not {type(given).__name__}")
+        if self.overwrite_shapes and not self.input_shapes:
+            raise FolderError("overwrite_shapes needs input_shapes, which give the new sizes")
         if self.kernels not in ("auto", "numba", "numpy"):
             raise FolderError(f"kernels must be auto, numba or numpy, not {self.kernels!r}")
         growth = self.max_growth
@@ -56,7 +74,7 @@ class Options:
             raise FolderError(f"max_growth must be a number of bytes or None, not {growth!r}")
         if self.opset is not None and (type(self.opset) is not int or self.opset < 1):
             raise FolderError(f"opset must be a positive integer, not {self.opset!r}")
-        for option in ("outputs", "keep", "keep_ops", "rules", "skip"):
+        for option in ("inputs", "outputs", "keep", "keep_ops", "rules", "skip"):
             if isinstance(name := getattr(self, option), str | Rule):
                 raise FolderError(f"{option} takes a list of names: write [{name!r}]")
         if self.outputs is not None and not len(self.outputs):

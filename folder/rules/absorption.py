@@ -89,11 +89,20 @@ def absorbed(b: Builder, layer: Layer, factors: Array | None, addends: Array | N
     return _rebuilt(b, layer, operands, bias.astype(dtype) if has_bias else None)
 
 
+def _addend_of_root(b: Builder) -> Operand | None:
+    """The constant that a layer's new bias is named after."""
+    role, operands = b.role(b.root, roles.Affine), b.operands(b.root)
+    own = role and role.weights and b.ask(b.root, role.weights)
+    constants = [each for each in operands if each and each.fact.constant]
+    return operands[own.bias] if own else next(iter(constants), None)
+
+
 def _rebuilt(b: Builder, layer: Layer, operands: list[Any], bias: Array | None) -> Result:
     slot = None if layer.adder else layer.weights.bias
     is_vector = slot is not None or (layer.adder is not None and layer.takes_vector)
     trailing = [1] * (0 if is_vector else -layer.weights.axis - 1)
-    addend = None if bias is None else b.weight(bias.reshape(-1, *trailing), layer.bias)
+    origin = layer.bias or _addend_of_root(b)
+    addend = None if bias is None else b.weight(bias.reshape(-1, *trailing), origin)
     if addend and slot is not None:
         operands[slot : slot + 1], addend = [addend], None
     y = layer.linear if operands == b.operands(layer.linear) else b.like(layer.linear, *operands)

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from folder.folding.report.decisions import Decision
+from folder.folding.report.shape_causes import ShapeCauses
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node
+from folder.ops import roles
+from folder.ops.registry import role_of
 from folder.rewriting.policy import Policy
 from folder.rewriting.reasons import Reason, SkipReason
 
 _CANNOT_BE_STORED = SkipReason("policy", "only a tensor can be stored as a constant")
-_FREEZE = "--freeze-initializers"
+_FREEZE, _SHAPE, _VALUE = "--freeze-initializers", "--input-shape", "--input-value"
 
 
 @dataclass(frozen=True)
@@ -34,35 +37,63 @@ def skip_reasons(
     reasons: Mapping[Node, SkipReason],
     policy: Policy,
     captured: Sequence[SkipReason | None] | None = None,
+    shapes: ShapeCauses | None = None,
 ) -> Iterator[Decision]:
     """A reason for each node: its own, or one that it has from an operand."""
+    shapes = shapes or ShapeCauses()
     passed_on: dict[Node, SkipReason | None] = {}
     for node in graph.nodes():
         if not node.is_op:
             found = _of_source(node, policy, captured)
             passed_on[node] = found and found._replace(cause=found.cause or node.outputs[0].name)
+            shapes.note(node, node.outputs[0].name if captured is None else None)
             continue
         of_operands = [passed_on.get(value.node) if value else None for value in node.inputs]
         own, inherited = reasons.get(node), _firmest(of_operands)
+        sized = next((each.cause for each in of_operands if each and each.flag == _SHAPE), None)
+        shapes.note(node, sized, has_data_operands=any(map(_is_data, of_operands[1:])))
+        if role_of(node, graph.header, roles.ShapeOf) and (name := shapes.input_for(node)):
+            detail = f"it depends on the shape of the input {name!r}"
+            inherited = SkipReason("input", detail, _SHAPE, name)
         if own and not inherited and own.reason != "interface":
             detail = f"it depends on {node.label!r}: {own.detail}"
             passed_on[node] = own._replace(detail=detail, cause=node.label)
         else:
             passed_on[node] = inherited or own
         reason, detail, flag, cause, rule = own or inherited or _CANNOT_BE_STORED
+        if not own and (weight := _blocks_absorption(node, graph, of_operands)):
+            reason, detail, flag, cause, rule = weight
         yield Decision(node.label, node.op_type, "stayed", detail, None, cause, reason, flag, rule)
         for body in node.bodies.values():
-            yield from skip_reasons(body, reasons, policy, of_operands[len(node.operands) :])
+            yield from skip_reasons(
+                body, reasons, policy, of_operands[len(node.operands) :], shapes
+            )
 
 
 def _firmest(reasons: Sequence[SkipReason | None]) -> SkipReason | None:
     """An input that must be fed, since no flag about another operand helps then. Else the first."""
     first = None
     for each in reasons:
-        if each and each.reason == "input" and each.flag != _FREEZE:
+        if _is_data(each):
             return each
         first = first or each
     return first
+
+
+def _is_data(reason: SkipReason | None) -> bool:
+    return reason is not None and reason.reason == "input" and reason.flag in (_VALUE, None)
+
+
+def _blocks_absorption(
+    node: Node, graph: Graph, of_operands: Sequence[SkipReason | None]
+) -> SkipReason | None:
+    """For a normalisation that the layer before it could absorb, were its weights constants."""
+    weights = [each for each in of_operands[1:] if each]
+    if not weights or any(each.flag != _FREEZE for each in weights) or not (x := node.inputs[0]):
+        return None
+    affine = role_of(node, graph.header, roles.Affine)
+    follows_layer = role_of(x.node, graph.header, roles.Linear) and graph.fan_out(x.node) == 1
+    return weights[0] if affine and affine.weights and follows_layer else None
 
 
 def _of_source(
@@ -85,7 +116,7 @@ def _of_source(
         return SkipReason("input", detail, _FREEZE)
     if captured is not None:
         return SkipReason("input", f"it depends on {name!r}, an input of its body")
-    return SkipReason("input", f"it depends on the input {name!r}", "--input-value")
+    return SkipReason("input", f"it depends on the input {name!r}", _VALUE)
 
 
 def rank_obstacles(decisions: Sequence[Decision]) -> tuple[Obstacle, ...]:
@@ -98,8 +129,8 @@ def rank_obstacles(decisions: Sequence[Decision]) -> tuple[Obstacle, ...]:
     groups: dict[tuple[Any, ...], list[tuple[str, str, int]]] = defaultdict(list)
     for (reason, flag, cause, detail), count in blocked.most_common():
         # Reasons that differ only in a name or a number are one, but each input is its own.
-        gist = cause if flag == "--input-value" else detail.replace(repr(cause), "")
-        gist = gist if flag == "--input-value" else re.sub(r"\b\d[\d,]*", "", gist)
+        general = re.sub(r"\b\d[\d,]*", "", detail.replace(repr(cause), ""))
+        gist = cause if flag in (_VALUE, _SHAPE) else general
         groups[reason, flag, gist].append((cause, detail, count))
     obstacles = []
     for (reason, flag, _), members in groups.items():

@@ -10,6 +10,8 @@ from folder.folding.report.decisions import Decision
 from folder.folding.report.obstacles import Obstacle, rank_obstacles
 from folder.folding.report.stories import Historian, Story, weights_of
 from folder.ir.graph import Graph
+from folder.surgery.cutting import unused_inputs
+from folder.surgery.metadata import metadata_bytes
 
 FORMAT_VERSION = 1
 
@@ -59,6 +61,22 @@ class Report:
             for fate, each in fates.items()
         }
 
+    @cached_property
+    def unused_inputs(self) -> tuple[str, ...]:
+        """Inputs of the result that nothing reads."""
+        return tuple(value.name for value in unused_inputs(self._graphs[1]))
+
+    @cached_property
+    def feedable_weights(self) -> tuple[str, ...]:
+        """Inputs of the result that have a default, and so are no constants."""
+        inputs = self._graphs[1].inputs
+        return tuple(x.name for x in inputs if x.node.inputs or "default" in x.node.attrs)
+
+    @cached_property
+    def metadata_bytes(self) -> int:
+        """About what `strip_metadata` would still save."""
+        return metadata_bytes(self._graphs[1])
+
     def explain(self, name: str) -> Story:
         """The story of a node, a value or a weight, of the original or of the result."""
         return self._historian.story(name)
@@ -74,6 +92,9 @@ class Report:
             "nodes_before": self.nodes_before,
             "nodes_after": self.nodes_after,
             **{each.name: getattr(self, each.name) for each in fields(self) if each.compare},
+            "unused_inputs": self.unused_inputs,
+            "feedable_weights": self.feedable_weights,
+            "metadata_bytes": self.metadata_bytes,
             "obstacles": [dict(vars(obstacle)) for obstacle in self.obstacles],
             "decisions": [decision.to_dict() for decision in self.decisions],
         }

@@ -43,7 +43,7 @@ def weights_of(graph: Graph) -> Iterator[tuple[str, Constant]]:
     return ((n.outputs[0].name, weight) for n in graph.walk() if (weight := weight_of(n)))
 
 
-class _Index:
+class NodeIndex:
     """The nodes of a model by name, bodies included."""
 
     def __init__(self, graph: Graph) -> None:
@@ -74,7 +74,7 @@ class _Index:
 class Historian:
     def __init__(self, original: Graph, folded: Graph, decisions: Sequence[Decision]) -> None:
         self.dialect = dialect_of(original.header)
-        self.before, self.after = _Index(original), _Index(folded)
+        self.before, self.after = NodeIndex(original), NodeIndex(folded)
         self.steps: dict[str, list[Decision]] = defaultdict(list)
         self.makers: dict[str | None, list[Decision]] = defaultdict(list)
         for decision in decisions:

@@ -1,0 +1,1 @@
+"""Other tools' calls, answered by folder."""

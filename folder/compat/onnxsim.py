@@ -1,0 +1,200 @@
+"""onnxsim's `simplify`, so that a program switches to folder by its import line."""
+
+import inspect
+import os
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from folder import api
+from folder.checking.checker import Checker, Settings
+from folder.checking.results import Inconclusive
+from folder.checking.samples import Sampler
+from folder.checking.signatures import declared
+from folder.checking.subjects import Subject
+from folder.evaluation.inputs import input_named, specialize_inputs
+from folder.folding import driver
+from folder.folding.options import Options
+from folder.folding.shared import STEPS
+from folder.ir.errors import FolderError, unknown_name
+from folder.ir.graph import Graph
+from folder.ir.keywords import check_option_names
+from folder.ops.onnx.standard import newest_opset
+from folder.ops.onnx_package import ModelProto
+from folder.rules import catalog
+
+__all__ = ["simplify"]
+
+_Shapes: TypeAlias = Mapping[Any, Sequence[int]]
+
+_ONLY_AS_DEFAULT: dict[str, tuple[Any, str]] = {
+    "skip_constant_folding": (False, "folder always folds; `keep_ops` spares some ops"),
+    "skip_shape_inference": (False, "folder's inference is its own, and part of folding"),
+    "custom_lib": (None, "see `folder.register_op`; unknown ops stay as they are"),
+    "initializers_as_constants": (True, "see `keep` of `folder.simplify`"),
+    "inline_functions": (False, "folder inlines a function only where something in it folds"),
+    "extra_optimizers": (None, "see `rules` and `fuse` of `folder.simplify`"),
+    "custom_rewriter": (None, "see `folder.rule`"),
+    "function_rewrite_rules": (None, "see `folder.rule`"),
+    "input_fill": ("random", "give the values as `input_data`"),
+    "providers": (None, "folder folds with kernels of its own, on the CPU"),
+    "gemm_fusion_backend": ("ort_cpu", "see `skip` of `folder.simplify`"),
+    "profile": (None, "folder has no profiler"),
+    "ort_profile": (None, "folder has no profiler"),
+    "merge_ort_profile": (False, "folder has no profiler"),
+    "external_data_threshold": (None, "see `external_data` of `folder.save`"),
+    "certify": (None, "folder checks by running both models"),
+    **dict.fromkeys(
+        ("check_hazards", "check_gradients", "range_opt"), (False, "folder has no such analysis")
+    ),
+    "gradient_precision": ("fp32", "folder has no such analysis"),
+}
+"""Arguments with the one value that can be honoured, and what to do instead."""
+_SKIPS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("fuse_bn_into_conv", "fuse_add_bias_into_conv"), ("absorption",)),
+    **dict.fromkeys(("extract_constant_to_initializer", "fuse_qkv"), ()),
+    "fuse_pad_into_conv": ("pad-within-convolution",),
+    "eliminate_duplicate_initializer": ("merge-constants",),
+    "eliminate_common_subexpression": ("merge-calls",),
+    "eliminate_identity": ("remove-no-ops",),
+    "eliminate_if_with_const_cond": ("inline-branches",),
+}
+"""For a pass of onnxsim: the groups and steps that hold all of ours that do its work."""
+
+
+def simplify(
+    model: ModelProto | str | os.PathLike[str],
+    check_n: int = 0,
+    perform_optimization: bool = True,
+    skip_fuse_bn: bool = False,
+    overwrite_input_shapes: _Shapes | None = None,
+    test_input_shapes: _Shapes | None = None,
+    skipped_optimizers: Sequence[str] | None = None,
+    skip_constant_folding: bool = False,
+    skip_shape_inference: bool = False,
+    input_data: Mapping[str, Any] | None = None,
+    dynamic_input_shape: bool = False,
+    custom_lib: str | None = None,
+    include_subgraph: bool = False,
+    unused_output: Sequence[str] | None = None,
+    tensor_size_threshold: str | None = None,
+    mutable_initializer: bool = False,
+    *,
+    import_custom_schemas: bool = True,
+    input_shapes: _Shapes | None = None,
+    target_opset_version: int | str | None = None,
+    check_rtol: float | None = None,
+    check_atol: float | None = None,
+    output_path: str | os.PathLike[str] | None = None,
+    **others: Any,
+) -> tuple[ModelProto, bool]:
+    """The folded model, and whether it gave the original's results in `folder.check`.
+
+    The check always runs, and `check_n` only sets the number of feeds at `test_input_shapes`. If
+    the models differ or nothing can be compared, the flag is False and a warning says why.
+    `dynamic_input_shape`, `include_subgraph` and `import_custom_schemas` ask for nothing that
+    folder does not always do. An argument that cannot be honoured raises a FolderError.
+    """
+    *named, _ = inspect.signature(simplify).parameters
+    check_option_names(others, dict.fromkeys([*named, *_ONLY_AS_DEFAULT]))
+    _refuse_unhonoured(
+        skip_constant_folding=skip_constant_folding,
+        skip_shape_inference=skip_shape_inference,
+        custom_lib=custom_lib,
+        **others,
+    )
+    if input_shapes is not None:  # With the second, releases before 0.4 used them only to check.
+        test_input_shapes = input_shapes
+        overwrite_input_shapes = overwrite_input_shapes if dynamic_input_shape else input_shapes
+    original = Subject.of(model)
+    shapes = _overwritten(original.graph, overwrite_input_shapes or {})
+    skipped = [*(skipped_optimizers or ()), *["fuse_bn_into_conv"] * skip_fuse_bn]
+    opset: Any = newest_opset("") if target_opset_version == "latest" else target_opset_version
+    options = Options(
+        input_shapes=shapes,
+        overwrite_shapes=bool(shapes),
+        outputs=_outputs_without(original.graph, unused_output) if unused_output else None,
+        freeze_initializers=not mutable_initializer,
+        max_growth="auto" if tensor_size_threshold is None else _bytes(tensor_size_threshold),
+        absorb=perform_optimization,
+        skip=_skips(skipped) if perform_optimization else _optimizations(),
+        opset=opset,
+    )
+    graph = driver.fold(original.graph, options).graph
+    feeds = _feeds(graph, test_input_shapes or {}, input_data or {}, max(check_n, 1))
+    checker = Checker(original, options, Settings(feeds, check_rtol, check_atol))
+    ok = _agrees(checker, graph)
+    if output_path is not None:
+        api.save(graph, Path(output_path))
+    return api.to_onnx(graph), ok
+
+
+def _refuse_unhonoured(**given: Any) -> None:
+    for name, value in given.items():
+        default, advice = _ONLY_AS_DEFAULT[name]
+        on_the_cpu = name == "providers" and list(value or ()) == ["CPUExecutionProvider"]
+        if value != default and (value or default) and not on_the_cpu:
+            raise FolderError(f"{name}={value!r} cannot be honoured: {advice}")
+
+
+def _overwritten(graph: Graph, given: _Shapes) -> dict[str, list[Any]]:
+    """In onnxsim a size below 1 leaves the dim as it is."""
+    shapes = {}
+    for name, shape in given.items():
+        value = input_named(graph, "overwrite_input_shapes", name)
+        old = [*(declared(value).shape or ()), *[None] * len(shape)]
+        shapes[value.name] = [new if new and new > 0 else was for was, new in zip(old, shape)]
+    return shapes
+
+
+def _outputs_without(graph: Graph, unused: Sequence[str]) -> list[str]:
+    names = [port.name for port in graph.ports]
+    for name in unused:
+        if name not in names:
+            raise unknown_name("unused_output", name, "output", names)
+    return [name for name in names if name not in unused]
+
+
+def _bytes(text: str) -> int:
+    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT]?)B", str(text).strip().upper())):
+        raise FolderError(f"tensor_size_threshold={text!r}: write a size, as in '1KB' or '1.5GB'")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def _skips(passes: Sequence[str]) -> list[str]:
+    for name in passes:
+        if name not in _SKIPS:
+            raise FolderError(
+                f"skipped_optimizers: {name!r} cannot be honoured, as folder's rules are others: "
+                "see `folder rules`, and `skip` of `folder.simplify`"
+            )
+    return [each for name in passes for each in _SKIPS[name]]
+
+
+def _optimizations() -> list[str]:
+    """All but constant folding."""
+    return [*{rule.group for rule in catalog()}, *STEPS]
+
+
+def _feeds(graph: Graph, shapes: _Shapes, data: Mapping[str, Any], count: int) -> list[Any] | None:
+    """Values that suit their use, at the sizes that are asked for."""
+    if not shapes:
+        return [data] if data else None
+    subject = Subject(graph.copy())
+    wanted = {input_named(graph, "test_input_shapes", k).name: x for k, x in shapes.items()}
+    specialize_inputs(subject.graph, input_shapes=wanted)
+    sampler = Sampler(subject, data, 0, trust_dim_names=True)
+    made = (sampler.feeds({}, sampler.settings[0], "signed", serial) for serial in range(count))
+    return [{k: x for k, x in each.items() if k in wanted or k in data} for each in made]
+
+
+def _agrees(checker: Checker, graph: Graph) -> bool:
+    try:
+        problems = list(map(str, checker.compare(Subject(graph)).mismatches))
+    except Inconclusive as error:
+        problems = [str(error)]
+    if problems:
+        warnings.warn(f"the folded model failed its check: {problems[0]}", stacklevel=3)
+    return not problems

@@ -1,0 +1,1 @@
+"""Edits that a user asks for around a fold: to a model's interface, its sizes and its notes."""

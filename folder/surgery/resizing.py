@@ -1,0 +1,182 @@
+"""Giving a model other sizes than it was exported with, such as a larger image.
+
+Each changed dim becomes a symbol, which inference carries through the graph. A view is then read
+as it groups and splits its operand's dims at the old sizes, and does the same at the new ones.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from folder.evaluation.analysis import Analyzer
+from folder.ir import dims
+from folder.ir.constants import DType
+from folder.ir.dims import Dim
+from folder.ir.facts import Fact, Shape, with_symbols
+from folder.ir.graph import Graph
+from folder.ir.nodes import Node, Value
+from folder.ops import roles, shapes
+from folder.ops.op import Op
+from folder.surgery.changes import Unproved
+from folder.surgery.insertion import Inserter
+
+
+class Factor(NamedTuple):
+    old: Dim
+    new: Dim
+
+
+class Resizer:
+    """Each value's fact must be that at the old sizes."""
+
+    def __init__(self, graph: Graph, inputs: Mapping[Value, Shape]) -> None:
+        """`inputs` have these new shapes."""
+        self.inserter, self._analyzer = Inserter(graph), Analyzer()
+        self.found = {value: value.fact._replace(shape=shape) for value, shape in inputs.items()}
+        self._sources: dict[Dim, tuple[Value, int]] = {}
+        self._factors: dict[Dim, list[Factor] | None] = {}
+        """For a dim that a view has merged: from what, outermost first. None if in two ways."""
+        self._note_dims(graph.inputs)
+
+    def reaches(self, node: Node) -> bool:
+        if not (reached := any(value in self.found for value in node.inputs)):
+            self._note_dims(node.outputs)
+        return reached
+
+    def fact(self, value: Value) -> Fact:
+        """At the new sizes."""
+        return self.found.get(value, value.fact)
+
+    def objections(self) -> Iterator[tuple[Node, str]]:
+        return iter(())
+
+    def visit(self, node: Node, op: Op) -> None:
+        self.inserter.reader = node
+        operands = [value and self.fact(value) for value in node.inputs]
+        facts = list(self._analyzer.analyse(op, node, operands).facts)
+        if op.role(roles.Reshape) or node.op_type == "Squeeze":
+            shape = self._view(node, op, facts[0])
+        else:
+            shape = self._sized(node)
+        if shape is not None:
+            facts[0] = node.outputs[0].fact._replace(shape=shape, content=None)
+        elif op.role(roles.View):
+            self._regrouped(node)
+        for value, fact in zip(node.outputs, facts):
+            # A dim that was not known before either is taken to stay what it was.
+            old = value.fact.shape
+            earlier: Any = old and tuple(dims.symbol() if isinstance(d, int) else d for d in old)
+            if (fact := with_symbols(fact, Fact(shape=earlier))) != value.fact:
+                self.found[value] = fact
+        self._note_dims(node.outputs)
+
+    def _note_dims(self, values: list[Value]) -> None:
+        for value in values:
+            for axis, dim in enumerate(self.fact(value).shape or ()):
+                if not isinstance(dim, int):
+                    self._sources.setdefault(dim, (value, axis))
+
+    def _changes(self, node: Node) -> dict[int, Factor]:
+        """The dims of the first operand that change, by axis."""
+        x: Any = node.inputs[0]
+        pairs = map(Factor, x.fact.shape or (), self.fact(x).shape or ())
+        return {axis: each for axis, each in enumerate(pairs) if each.old != each.new}
+
+    def _view(self, node: Node, op: Op, inferred: Fact) -> Shape | None:
+        """The result's shape, or None if the node is right as it is."""
+        x: Any = node.inputs[0]
+        old, regrouped, found = self.fact(x).shape, self._regrouped(node), inferred.shape
+        target = shapes.vector(self.fact(node.inputs[1])) if any(node.inputs[1:]) else ()  # type: ignore[arg-type]
+        if old is not None and found is not None and None not in found:
+            fits = -1 not in (target or ()) and dims.product(found) == dims.product(old)
+            if fits or found == regrouped:
+                return None
+        if old is not None and regrouped is not None:
+            constant = self.inserter.constant_target(old, regrouped)
+            self.inserter.become_reshape(constant or self._vector(regrouped, shapes.INT64))
+            return regrouped
+        computed = any(value in self.found for value in node.inputs[1:])
+        takes_the_rest = -1 in (target or ()) and len(self._changes(node)) == 1
+        if op.role(roles.Reshape) and (computed or takes_the_rest):
+            return None
+        raise Unproved("which dims of its result should follow is not proved")
+
+    def _regrouped(self, node: Node) -> Shape | None:
+        """The result of a view at the new sizes, unless it splits a changed dim in a new way."""
+        x: Any = node.inputs[0]
+        old, new, result = x.fact.shape, self.fact(x).shape, node.outputs[0].fact.shape
+        if old is None or new is None or result is None:
+            return None
+        factors = (self._factors.get(b) or [Factor(a, b)] for a, b in zip(old, new))
+        if (groups := _grouped([x for each in factors for x in each], result)) is None:
+            return None
+        shape = tuple(dims.product(each.new for each in group) for group in groups)
+        for dim, group in zip(shape, groups):
+            if len(group) > 1 and self._factors.setdefault(dim, group) != group:
+                self._factors[dim] = None
+        return shape
+
+    def _sized(self, node: Node) -> Shape | None:
+        """Ops other than views whose constant operands spell sizes."""
+        changes, inputs = self._changes(node) if node.inputs[0] else {}, node.inputs
+        position = {"Resize": 3, "Expand": 1, "BroadcastTo": 1, "Slice": 2}.get(node.op_type)
+        sizes = inputs[position] if position and position < len(inputs) else None
+        if not changes or sizes is None or sizes in self.found or not shapes.vector(sizes.fact):
+            return None
+        x: Any = inputs[0]
+        result = list(node.outputs[0].fact.shape or ())
+        if node.op_type == "Slice":
+            cut = shapes.numbers(inputs[3].fact) if inputs[3:] and inputs[3] else None
+            for axis, end in zip(cut or range(len(result)), shapes.vector(sizes.fact) or ()):
+                if (change := changes.get(axis % x.fact.rank)) and change.old == end:
+                    raise Unproved(f"it ends at {end}, which may or may not mean the dim's end")
+            return None
+        policy = node.attrs.get("keep_aspect_ratio_policy", "stretch")
+        is_plain = policy == "stretch" and "axes" not in node.attrs
+        for axis, (old, new) in changes.items():
+            at = axis + len(result) - x.fact.rank
+            if at < 0 or result[at] != old or not is_plain:
+                raise Unproved(f"its sizes are constants, and need not follow a dim of {old}")
+            result[at] = new
+        dtype: Any = sizes.fact.dtype
+        self.inserter.set_operand(inputs.index(sizes), self._vector(tuple(result), dtype))
+        return tuple(result)
+
+    def _vector(self, shape: Shape, dtype: DType) -> Value:
+        return self.inserter.vector([self._element(dim, dtype) for dim in shape], dtype)
+
+    def _element(self, dim: Dim, dtype: DType) -> int | Value:
+        if isinstance(dim, int):
+            return dim
+        for known in [dim] if dim in self._sources else self._sources:
+            if (rest := dims.exact_quotient(dim, known)) is not None:
+                size = self.inserter.dim(*self._sources[known], dtype)
+                if rest == 1:
+                    return size
+                return self.inserter.op("Mul", size, self._vector((rest,), dtype))
+        raise Unproved(f"no value before it has the dim {dim}")
+
+
+def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
+    """The factors that make up each dim of `shape`. Only one that stays can be split."""
+    pending: list[Factor] = []
+    for each in reversed(factors):
+        if each.old == 1 != each.new:  # It could belong to either neighbour.
+            return None
+        if pending and each.old == each.new and pending[-1].old == pending[-1].new:
+            each = Factor(size := each.old * pending.pop().old, size)
+        if each.old != 1:
+            pending.append(each)
+    groups: list[list[Factor]] = []
+    for size in shape:
+        groups.append(group := [])
+        left: Dim | None = size
+        while left is not None and left != 1 and pending:
+            old, new = pending.pop()
+            if old == new and (rest := dims.exact_quotient(old, left)) not in (None, 1):
+                pending.append(Factor(rest, rest))  # type: ignore[arg-type]
+                old = new = left
+            group.append(Factor(old, new))
+            left = dims.exact_quotient(left, old)
+        if left != 1:
+            return None
+    return None if pending else groups
