@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from folder.evaluation.analysis import Analysis
+from folder.evaluation.anchors import has_effects
 from folder.evaluation.eager import attributes
 from folder.evaluation.inference import BodyInputs, Inference
 from folder.evaluation.transfer import Operands
@@ -17,7 +18,7 @@ from folder.folding.shared import Shared
 from folder.folding.worklist import Worklist
 from folder.ir.facts import UNKNOWN, Fact, tensor, with_symbols
 from folder.ir.graph import Graph
-from folder.ir.nodes import Node, Value
+from folder.ir.nodes import Node, Port, Value, input_node
 from folder.ops import roles
 from folder.ops.op import Inline, Op
 from folder.rewriting.reasons import IMPURE, SkipReason
@@ -66,6 +67,8 @@ class Bodies:
             is_wanted, is_new = isinstance(answer, Inline) and may_inline, node not in self._done
             if isinstance(answer, Inline) and is_wanted and self._inline(node, op, answer.body):
                 return None
+            if may_inline and self._skip_loop(node, op):
+                return None
             results = self._results(node, op)
             if is_wanted and is_new and node in self._done and self.scope.anchors:
                 self.worklist.extend([node])  # Its outputs' types may be what was missing.
@@ -86,6 +89,22 @@ class Bodies:
         else:
             reason = self.inliner.obstacle(node, body)
         return self.replacer.refuse(node, reason)
+
+    def _skip_loop(self, node: Node, op: Op) -> bool:
+        """A loop whose test fails at once, and does nothing else, gives its operands."""
+        if not (loop := op.role(roles.Repeats)) or "inline-branches" not in self.shared.steps:
+            return False
+        test, facts, arity = node.bodies[loop.test], self.scope.facts(node), len(node.operands)
+        given = [fact for fact in facts[:arity] if fact]
+        answer = Inference(self.shared.analyzer).body(test, facts[arity:], given)
+        if not answer or answer[0].rank != 0 or answer[0].elements != (0,):
+            return False
+        if any(has_effects(inner, test.header) for inner in test.nodes()):
+            return False
+        nothing = Graph(test.header)
+        nothing.inputs = [nothing.add(input_node(Port(x.name))).outputs[0] for x in test.inputs]
+        nothing.set_outputs(nothing.inputs, [Port(x.name) for x in test.inputs])
+        return self.inliner.inline(node, nothing, "it never takes a step", "inline-branches")
 
     def _obstacle(self, node: Node) -> SkipReason | None:
         policy, reasons = self.scope.policy, self.shared.journal.reasons
