@@ -56,7 +56,7 @@ def _summary(graph: "Graph") -> dict[str, Any]:
 
     header, nodes, facts = graph.header, list(graph.walk()), infer(graph)
     names = DimNames(map(declared_type, graph.inputs))
-    ops = op_counts(nodes, dialect_of(header))
+    ops = op_counts(graph, nodes, dialect_of(header))
     weights = [
         {"name": node.outputs[0].name, **_typed(Type(x.dtype, x.shape)), "bytes": x.nbytes}
         for node in nodes

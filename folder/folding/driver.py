@@ -9,10 +9,10 @@ import numpy as np
 
 from folder.evaluation.analysis import Analyzer
 from folder.evaluation.computing import Computer
-from folder.evaluation.inputs import specialize_inputs
 from folder.evaluation.symbols import Symbols
 from folder.folding import outputs
 from folder.folding.budget.budget import Budget
+from folder.folding.interface import change_interface
 from folder.folding.names import Names
 from folder.folding.options import Options
 from folder.folding.report.journal import Journal
@@ -30,6 +30,8 @@ from folder.ops.shapes import TO_THE_END
 from folder.rewriting.policy import Policy
 from folder.rewriting.selection import RuleIndex, select
 from folder.rules import catalog
+from folder.surgery.cutting import drop_inputs, unused_inputs
+from folder.surgery.metadata import strip_metadata
 from folder_kernels import reusing_buffers
 
 
@@ -43,25 +45,25 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
     with collector_paused(), np.errstate(all="ignore"), reusing_buffers():
         graph = original.copy()
         nodes = list(graph.walk())
+        before, stored = (
+            op_counts(graph, nodes, dialect_of(graph.header)),
+            sum(n.size for n in nodes),
+        )
+        interface = change_interface(graph, options)
+        if options.inputs or interface.changes:
+            nodes = list(dict.fromkeys([*nodes, *graph.walk()]))
         shared = _shared(graph, nodes, options, controls)
         dialect, budget, journal = shared.dialect, shared.budget, shared.journal
-        before, stored = _op_counts(graph, nodes, dialect), sum(node.size for node in nodes)
-        if options.outputs is not None:
-            outputs.select_outputs(graph, options.outputs, dialect)
-        pinned = specialize_inputs(
-            graph,
-            input_shapes=options.input_shapes,
-            dims=options.dims,
-            input_values=options.input_values,
-            trust_dim_names=options.trust_dim_names,
-            freeze_initializers=options.freeze_initializers,
-        )
 
         Visitor(shared, graph).fold()
 
-        refined = bool(pinned or options.input_shapes or options.input_values)
-        outputs.refine_outputs(graph, pinned, all_of_them=refined)
+        refined = bool(interface.pinned or options.input_shapes or options.input_values)
+        outputs.refine_outputs(graph, interface.pinned, all_of_them=refined)
         corrections = list(outputs.correct_outputs(graph))
+        if options.drop_unused_inputs:
+            drop_inputs(graph, unused_inputs(graph))
+        if options.strip_metadata:
+            strip_metadata(graph)
         shared.names.finish(graph)
         stayed = list(skip_reasons(graph, journal.reasons, shared.policy))
         nodes = list(graph.walk())
@@ -77,11 +79,16 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         _forget_contents(nodes)
         report = Report(
             ops_before=before,
-            ops_after=_op_counts(graph, nodes, dialect),
+            ops_after=op_counts(graph, nodes, dialect),
             bytes_before=budget.size,
             bytes_after=size,
             computed_bytes=shared.analyzer.computer.tally(constants),
-            assumptions=(*_assumed_of_dims(graph, options), *journal.assumptions, *corrections),
+            assumptions=(
+                *_assumed_of_dims(graph, options),
+                *interface.assumptions,
+                *journal.assumptions,
+                *corrections,
+            ),
             decisions=(*journal.decisions(), *stayed),
             _graphs=(original, graph),
         )
@@ -116,7 +123,7 @@ def _opsets(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]
     return {domain: version for domain, version in dialect.opsets.items() if domain in used}
 
 
-def _op_counts(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:
+def op_counts(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:
     if dialect.values_name_nodes:
         written = (n for n in with_callees(nodes) if n.is_op or n.is_constant or n in graph)
         return dict(Counter(map(dialect.op_type_in_file, written)).most_common())

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from folder.ir import dims
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
-from folder.surgery.cutting import select_outputs as select_outputs
 
 
 def refine_outputs(graph: Graph, pinned: Mapping[str, int], *, all_of_them: bool) -> None:

@@ -136,3 +136,17 @@ def test_the_page_in_a_browser_at_100000_nodes(capsys, source, tmp_path):
     page = rendered(tmp_path / "r.html", "ONERROR%20neg")
     assert ">1 of 100,000" in page and "<img" not in page
     assert HOSTILE.replace("\x1b", r"\u001b") in unescape(page)
+
+
+@pytest.mark.browser
+def test_the_page_draws_a_node_before_and_after(capsys, source, tmp_path):
+    assert command(capsys, "fold", source, "out.onnx", "--report", "r.html")[0] == 0
+    page = rendered(tmp_path / "r.html", "&node=d")
+    before, after = (
+        re.findall(r'<g class="(.*?)".*?<title>(\S+ \S+)', drawing)
+        for drawing in re.findall(r"<svg.*?</svg>", page)
+    )
+    names = ["Abs b", "Sqrt c", "Exp d", "Neg e", "Mul use"]
+    assert before == list(zip(["gone", "gone", "gone chosen", "gone", ""], names))
+    assert after == [("new chosen", "Constant w_folded"), ("", "Mul use")]
+    assert "folded: computed" in page and page.count("<path") == 5
