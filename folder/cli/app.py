@@ -41,7 +41,11 @@ def _status() -> int:
     """Not through click's `main`, which ends with 1 on a broken pipe."""
     arguments, status = sys.argv[1:] or ["--help"], 0
     try:
-        with Notices("folder_kernels"), app.make_context("folder", arguments) as context:
+        with (
+            Notices("folder_kernels"),
+            Notices("folder.formats"),
+            app.make_context("folder", arguments) as context,
+        ):
             app.invoke(context)
     except click.exceptions.Exit as end:
         status = end.exit_code

@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.exceptions import Exit
 
-from folder.cli.flags import PATH, Command, fold_flags, json_flag, setting, with_flags
+from folder.cli.flags import (
+    PATH,
+    Command,
+    fold_flags,
+    json_flag,
+    setting,
+    signature_flag,
+    with_flags,
+)
 from folder.cli.terminal import print_json, say
 from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
     from folder.checking.checker import Settings
     from folder.checking.results import Comparison
+    from folder.ir.graph import Graph
 
 MODELS_DIFFER = 1
 _SHOWN = 10
@@ -49,12 +58,20 @@ def check_flags(command: Command) -> Command:
 @click.argument("original", metavar="A", type=PATH)
 @click.argument("folded", metavar="B", type=PATH)
 @check_flags
+@signature_flag
 @json_flag
 @fold_flags(
     *("input_shape", "dim", "trust_dim_names", "input_value", "overwrite_shapes", "cut"),
     *("drop_unused_inputs", "output", "freeze_initializers"),
 )
-def check(original: Path, folded: Path, as_json: bool, options: dict[str, Any], **how: Any) -> None:
+def check(
+    original: Path,
+    folded: Path,
+    signature: str | None,
+    as_json: bool,
+    options: dict[str, Any],
+    **how: Any,
+) -> None:
     """Compare two models' interfaces, and their results at several sizes.
 
     A is the original, and B what any tool made of it. If B was made with flags that change the
@@ -65,14 +82,24 @@ def check(original: Path, folded: Path, as_json: bool, options: dict[str, Any], 
     from folder.folding.options import Options
 
     settings = check_settings(**how)
-    checker = Checker(Subject.of(original), Options(**options), settings)
-    comparison = checker.compare_with(folded)
+    first, second = _with_signature([original, folded], signature)
+    comparison = Checker(Subject.of(first), Options(**options), settings).compare_with(second)
     if as_json:
         print_json(comparison.to_dict())
     else:
         print_comparison(comparison)
     if not comparison.ok:
         raise Exit(MODELS_DIFFER)
+
+
+def _with_signature(paths: list[Path], signature: str | None) -> "list[Path | Graph]":
+    """Each SavedModel, frozen for the signature. A file that was frozen before has none."""
+    from folder.formats import models
+
+    chosen = [path for path in paths if signature is not None and models.saved_model_file(path)]
+    if signature is not None and not chosen:
+        raise FolderError("--signature: neither model is a SavedModel")
+    return [models.load(path, signature) if path in chosen else path for path in paths]
 
 
 def check_settings(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from folder.cli.advice import advice, listed, unused_inputs_warning
-from folder.cli.flags import PATH, fold_flags, json_flag
+from folder.cli.flags import PATH, fold_flags, json_flag, signature_flag
 from folder.cli.fold import fold_with_progress
 from folder.cli.terminal import print_json, say
 
@@ -20,9 +20,12 @@ _SHOWN = 20
 @click.command()
 @click.argument("source", metavar="MODEL", type=PATH)
 @click.argument("node", required=False)
+@signature_flag
 @json_flag
 @fold_flags()
-def explain(source: Path, node: str | None, as_json: bool, options: dict[str, Any]) -> None:
+def explain(
+    source: Path, node: str | None, signature: str | None, as_json: bool, options: dict[str, Any]
+) -> None:
     """Say what a fold makes of a node, or why nodes stay. Nothing is written.
 
     MODEL is the model before folding. NODE is a node, value or weight, old or new.
@@ -30,7 +33,7 @@ def explain(source: Path, node: str | None, as_json: bool, options: dict[str, An
     from folder.folding.report.report import FORMAT_VERSION
     from folder.formats import models
 
-    report = fold_with_progress(models.load(source), options).report
+    report = fold_with_progress(models.load(source, signature), options).report
     if node is not None and as_json:
         print_json({"format_version": FORMAT_VERSION, **report.explain(node).to_dict()})
     elif node is not None:

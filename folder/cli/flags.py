@@ -17,6 +17,11 @@ Command: TypeAlias = Callable[..., None]
 
 PATH = click.Path(path_type=Path, readable=False)
 json_flag = option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+signature_flag = option(
+    "--signature",
+    metavar="NAME",
+    help="Of a SavedModel: the one to freeze. Default: the serving one.",
+)
 
 
 def _load_plugins(context: click.Context, _: click.Parameter, paths: Sequence[Path]) -> None:

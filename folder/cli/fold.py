@@ -11,7 +11,15 @@ from click.exceptions import Exit
 
 from folder.cli.advice import advice, unused_inputs_warning
 from folder.cli.check import MODELS_DIFFER, check_flags, check_settings, print_comparison
-from folder.cli.flags import PATH, files_read, fold_flags, json_flag, setting, switch
+from folder.cli.flags import (
+    PATH,
+    files_read,
+    fold_flags,
+    json_flag,
+    setting,
+    signature_flag,
+    switch,
+)
 from folder.cli.terminal import print_json, print_table, progress_bar, say, size_text, warn
 from folder.ir.errors import FolderError
 
@@ -26,6 +34,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("source", metavar="IN", type=PATH)
 @click.argument("target", metavar="OUT", type=PATH)
+@signature_flag
 @json_flag
 @click.option(
     "--external-data/--no-external-data",
@@ -45,6 +54,7 @@ if TYPE_CHECKING:
 def fold(
     source: Path,
     target: Path,
+    signature: str | None,
     as_json: bool,
     external_data: bool | None,
     data_file: str | None,
@@ -60,7 +70,8 @@ def fold(
 ) -> None:
     """Fold a model, and write a smaller one that gives the same results.
 
-    IN is an ONNX model or a frozen GraphDef. OUT may be IN.
+    IN is an ONNX model, a frozen GraphDef, or a SavedModel's directory, which becomes a GraphDef.
+    OUT may be IN, if that is a file.
     """
     from folder.formats import files, models
     from folder.formats.outputs import check_output
@@ -72,7 +83,7 @@ def fold(
         raise FolderError("--feed, --rtol, --atol, --seed and --runtime need --check")
     settings = check_settings(feed, rtol, atol, seed, runtime) if check else None
     files.check_writable(target)
-    graph = models.load(source)
+    graph = models.load(source, signature)
     needed: list[Path | str] = [*graph.header.weight_files, *feed, *files_read()]
     check_output(target, needed)
     if page:

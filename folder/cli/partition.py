@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from folder.cli.flags import PATH, json_flag
+from folder.cli.flags import PATH, json_flag, signature_flag
 from folder.cli.terminal import print_json, print_table, progress_bar, say, warn
 from folder.ir.errors import FolderError
 
@@ -34,8 +34,11 @@ _STANDARD_DOMAINS = {"": "ai.onnx"}
     metavar="OPS",
     help="The device's op types, as Conv,Relu, or a file of them.",
 )
+@signature_flag
 @json_flag
-def partition(source: Path, folder: Path, supported: tuple[str, ...], as_json: bool) -> None:
+def partition(
+    source: Path, folder: Path, supported: tuple[str, ...], signature: str | None, as_json: bool
+) -> None:
     """Split a model between a device and its host, into models that run one after another.
 
     The files go to DIR, which is created.
@@ -45,7 +48,7 @@ def partition(source: Path, folder: Path, supported: tuple[str, ...], as_json: b
     from folder.planning.partitions import require_ends
     from folder.planning.standalone import standalones
 
-    graph = models.load(source)
+    graph = models.load(source, signature)
     names = {name: None for given in supported for name in _op_types(given)}
     _check_spelling(names, graph)
 

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from folder.cli.flags import PATH, byte_count, fold_flags, json_flag, setting, switch
+from folder.cli.flags import (
+    PATH,
+    byte_count,
+    fold_flags,
+    json_flag,
+    setting,
+    signature_flag,
+    switch,
+)
 from folder.cli.terminal import print_json, print_table, say, size_text
 
 if TYPE_CHECKING:
@@ -25,12 +33,14 @@ _LISTED, _NAMED = 10, 3
 @switch("--in-place", "Let an elementwise op overwrite an operand that is no longer needed.")
 @click.option("--capacity", metavar="BYTES", help="As 512KiB. Fail if the arena is larger.")
 @click.option("--svg", metavar="FILE", type=PATH, help="Draw offset against time in this file.")
+@signature_flag
 @json_flag
 @fold_flags("dim", "input_shape")
 def plan(
     source: Path,
     capacity: str | None,
     svg: Path | None,
+    signature: str | None,
     as_json: bool,
     options: dict[str, Any],
     **settings: Any,
@@ -41,7 +51,7 @@ def plan(
     from folder.planning import plan_memory
 
     limit = None if capacity is None else byte_count("--capacity", capacity)
-    graph = models.load(source)
+    graph = models.load(source, signature)
     if svg:
         check_output(svg, [source, *graph.header.weight_files])
     sizes = {name: options[name] for name in ("dims", "input_shapes")}
