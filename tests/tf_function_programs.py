@@ -103,7 +103,9 @@ def assertions(x):
 def map_across_calls(x):
     ops = tensorflow().raw_ops
     insert = function(lambda m, k, v: ops.TensorMapInsert(input_handle=m, key=k, value=v))
-    lookup = function(lambda m, k: ops.TensorMapLookup(input_handle=m, key=k, value_dtype="float32"))
+    lookup = function(
+        lambda m, k: ops.TensorMapLookup(input_handle=m, key=k, value_dtype="float32")
+    )
     table = insert(insert(ops.EmptyTensorMap(), np.int32(1), x), np.int32(2), -x)
     return lookup(table, np.int32(2))
 
@@ -112,7 +114,14 @@ def tensor_array(x):
     tf = tensorflow()
     array = tf.TensorArray("float32", 0, dynamic_size=True).write(0, x).write(1, -x)
     rows = tf.TensorArray("float32", tf.shape(x)[0]).unstack(x)
-    return array.stack(), array.read(1), array.size(), array.concat(), rows.stack(), rows.gather([1])
+    return (
+        array.stack(),
+        array.read(1),
+        array.size(),
+        array.concat(),
+        rows.stack(),
+        rows.gather([1]),
+    )
 
 
 def gradient_of(inner):
@@ -208,7 +217,12 @@ class RandomProgram:
         )
 
     def cond(self, depth):
-        condition, a, b, at = self.condition(), self.block(depth), self.block(0), self.rng.randrange(2)
+        condition, a, b, at = (
+            self.condition(),
+            self.block(depth),
+            self.block(0),
+            self.rng.randrange(2),
+        )
         return lambda x: self.tf.cond(condition(x), lambda: (a(x), x), lambda: (-x, b(x)))[at]
 
     def case(self, depth):

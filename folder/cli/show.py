@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from folder.cli.flags import PATH, fold_flags, json_flag, switch
+from folder.cli.flags import PATH, fold_flags, json_flag, signature_flag, switch
 from folder.cli.terminal import print_json, print_table, say, size_text
 
 if TYPE_CHECKING:
@@ -20,9 +20,12 @@ _SHOWN = 10
 @click.command()
 @click.argument("source", metavar="MODEL", type=PATH)
 @switch("--values", "List each inner value with its inferred type.")
+@signature_flag
 @json_flag
 @fold_flags("input_shape", "dim")
-def show(source: Path, values: bool, as_json: bool, options: dict[str, Any]) -> None:
+def show(
+    source: Path, values: bool, signature: str | None, as_json: bool, options: dict[str, Any]
+) -> None:
     """Describe a model: interface, opsets, ops, weights and inferred shapes.
 
     Nothing is folded, and large weights are not read.
@@ -30,7 +33,7 @@ def show(source: Path, values: bool, as_json: bool, options: dict[str, Any]) -> 
     from folder.evaluation.inputs import specialize_inputs
     from folder.formats import models
 
-    graph = models.load(source)
+    graph = models.load(source, signature)
     specialize_inputs(graph, input_shapes=options["input_shapes"], dims=options["dims"])
     summary = _summary(graph)
     if as_json:

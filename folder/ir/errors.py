@@ -8,6 +8,10 @@ class FolderError(Exception):
     """Bad input: a file, a model, an option or a feed. The message names the cause."""
 
 
+class DamagedData(FolderError):
+    """A weight that is read late fails its checksum. That is no fault of the code that read it."""
+
+
 def suggestion(name: str, names: Iterable[str]) -> str:
     """The end of a message about a name that is none of `names`: the nearest, if one is near."""
     close = difflib.get_close_matches(str(name), list(names)[:5000], 1)

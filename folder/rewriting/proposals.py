@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from folder.evaluation.limits import WorkLimit
 from folder.ir import dims
-from folder.ir.errors import FolderError
+from folder.ir.errors import DamagedData, FolderError
 from folder.ir.facts import Elements, Fact
 from folder.ir.nodes import Node, Value
 from folder.ops.dialect import Unspellable
@@ -49,6 +49,8 @@ def propose(
             answer = _answer(matcher, match)
         except NotKnown:
             continue
+        except DamagedData:
+            raise
         except WorkLimit as limit:
             answer = SkipReason("work", str(limit))
         except (Unspellable, Rejected) as error:

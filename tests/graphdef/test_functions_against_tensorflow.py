@@ -47,7 +47,10 @@ def test_programs(program, gone):
             lambda tf, x: tf.cond(tf.constant(1) > 0, lambda: dense(dense(x)), lambda: x * x),
             BRANCHES | {"OptionalFromValue", "OptionalGetValue"},
         ),
-        (lambda tf, x: tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * x), (0, x))[1], ()),
+        (
+            lambda tf, x: tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, y * x), (0, x))[1],
+            (),
+        ),
         (lambda tf, x: tf.map_fn(lambda row: tf.sin(row) * row, x), ()),
         (lambda tf, x: tf.scan(lambda a, row: tf.tanh(a * row), x), ()),
         (

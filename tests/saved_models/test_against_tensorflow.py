@@ -17,7 +17,7 @@ def weights(*shape):
     return RNG.standard_normal(shape).astype(np.float32)
 
 
-def assert_frozen_alike(path, all_feeds, signature=None, expected=None, *, evaluates=True):
+def assert_frozen_alike(path, all_feeds, signature=None, expected=None):
     tf = tensorflow()
     if expected is None:
         model = tf.saved_model.load(str(path))
@@ -32,12 +32,11 @@ def assert_frozen_alike(path, all_feeds, signature=None, expected=None, *, evalu
         assert {port.name for port in each.ports} == set(expected[0])
         assert "DT_RESOURCE" not in str(folder.to_graphdef(each).library)
         for feeds, wanted in zip(all_feeds, expected):
-            runs = [run_in_tensorflow(each, feeds, list(wanted))]
-            for results in runs + ([folder.evaluate(each, feeds)] if evaluates else []):
+            theirs = run_in_tensorflow(each, feeds, list(wanted))
+            for results in (theirs, folder.evaluate(each, feeds)):
                 for name, want in wanted.items():
                     assert_same(results[name], want.numpy() if tf.is_tensor(want) else want)
-    if evaluates:
-        assert folder.check(graph, out, feeds=all_feeds).ok
+    assert folder.check(graph, out, feeds=all_feeds).ok
     return folded
 
 
@@ -58,11 +57,11 @@ def module(**values):
     return model
 
 
-def test_a_layer_folds_to_its_two_ops(tmp_path):
+def test_a_layer_loses_its_calls_and_its_transpose(tmp_path):
     tf, m = tensorflow(), module(w=weights(5, 4), b=weights(5), unused=weights(9))
     path = saved(tmp_path, m, lambda x: {"y": x @ tf.transpose(m.w) + m.b}, {"x": X})
     folded = assert_frozen_alike(path, [{"x": X}])
-    assert len([node for node in folded.nodes() if node.is_op]) == 2
+    assert [n.op_type for n in folded.nodes() if n.is_op] == ["MatMul", "AddV2", "Identity"]
 
 
 def test_calls_conditions_and_loops(tmp_path):
@@ -125,6 +124,17 @@ def test_variables_that_are_cut_across_shards(tmp_path):
     )
     assert len(list(path.glob("variables/*.data-*"))) > 3
     assert_frozen_alike(path, [{"x": X}])
+
+
+def test_a_ragged_output_is_its_dense_parts(tmp_path):
+    tf, m = tensorflow(), module(lengths=[1, 2])
+    path = saved(
+        tmp_path, m, lambda x: {"y": tf.RaggedTensor.from_row_lengths(x, m.lengths)}, {"x": X}
+    )
+    graph = folder.fold(folder.load(path)).graph
+    results = run_in_tensorflow(graph, {"x": X}, [port.name for port in graph.ports])
+    assert_same(results["y/0"], X)
+    assert results["y/1"].tolist() == [0, 1, 3]
 
 
 def test_an_index_of_several_blocks(tmp_path):

@@ -15,7 +15,7 @@ from folder.formats.graphdef import messages
 from folder.formats.saved_model import index, schema
 from folder.ir.constants import SMALL_BYTES, Array, Constant, Deferred, DType, InMemory
 from folder.ir.data_files import DataFile
-from folder.ir.errors import FolderError
+from folder.ir.errors import DamagedData, FolderError
 
 Region: TypeAlias = tuple[tuple[int, int], ...]
 """A start and a length for each axis. A length of -1 is the whole axis."""
@@ -60,7 +60,7 @@ class _Stored(Constant):
         self.is_verified = True
 
     def _damaged(self) -> FolderError:
-        return FolderError(
+        return DamagedData(
             f"{self.file.name} is damaged: the checksum of {self.key!r} does not match"
         )
 
