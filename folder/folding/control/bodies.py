@@ -196,7 +196,7 @@ class Bodies:
     def rule_out_branches(self) -> bool:
         """Inline the branches that every accepted run takes. Returns whether there were any."""
         if self.scope.anchors:
-            return False  # TensorFlow runs only the nodes that a result needs.
+            return self.drop_unused_arguments()
         graph, why, changed = self.scope.graph, "its other branch would make a node fail", False
         for node, (op, _, branches) in list(self._done.items()):
             is_open = node in graph and node.bodies and not self.scope.policy.is_kept(node)
