@@ -3,6 +3,7 @@
 import pickle
 from functools import cached_property
 from random import Random
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -11,10 +12,10 @@ import onnxruntime
 import folder
 from folder.checking.tolerance import errors, misfit
 from folder.evaluation.eager import Evaluator, bind
-from folder.evaluation.inference import infer
 from folder.folding import driver
 from folder.folding.options import Options
 from folder.folding.shared import Controls
+from folder.folding.visitor import Visitor
 from folder.testing.assertions import untruth_of
 
 
@@ -109,18 +110,43 @@ class _Recorder(Evaluator):
         return results
 
 
-def facts_are_true(case):
-    facts = infer(case.graph)
-    for feed in case.example.feeds:
+def _facts_of_a_fold(graph):
+    """Every fact that the fold holds, at any time, of the original's values: names and facts."""
+    names, held = {}, []
+
+    class Recording(Visitor):
+        def fold(self):
+            names.update((x, x.name) for node in self.graph.nodes() for x in node.outputs)
+            super().fold()
+
+        def visit(self, node):
+            held.extend((names[x], x.fact) for x in node.inputs if x in names)
+            super().visit(node)
+            held.extend((names[x], x.fact) for x in node.outputs if x in names)
+
+    with mock.patch.object(driver, "Visitor", Recording):
+        return folder.fold(graph).graph, held
+
+
+def _assert_true(facts, graph, feeds):
+    for feed in feeds:
         recorder, sizes = _Recorder(), {}
-        given = bind(case.graph, feed)
+        given = bind(graph, feed)
         with np.errstate(all="ignore"):
-            recorder.run(case.graph, given)
-        for value, array in {**given, **recorder.values}.items():
-            if value in facts and isinstance(array, np.ndarray):
-                assert not (untruth := untruth_of(facts[value], array, sizes)), (
-                    f"{value.name}: {untruth}"
-                )
+            recorder.run(graph, given)
+        arrays = {value.name: array for value, array in {**given, **recorder.values}.items()}
+        for name, fact in facts:
+            if isinstance(array := arrays.get(name), np.ndarray) and name:
+                assert not (untruth := untruth_of(fact, array, sizes)), f"{name}: {untruth}"
+
+
+def facts_are_true(case):
+    """Those that the fold acts on, those that it leaves as annotations, and those of `infer`."""
+    folded, held = _facts_of_a_fold(case.graph)
+    _assert_true(held, case.graph, case.example.feeds)
+    for graph in (folded, folder.infer(case.graph)):
+        facts = [(x.name, x.fact) for node in graph.nodes() for x in node.outputs]
+        _assert_true(facts, graph, case.example.feeds)
 
 
 def numba_agrees_with_evaluation(case):

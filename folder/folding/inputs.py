@@ -1,6 +1,6 @@
 """The facts of the model's inputs: which dims cannot be 0, and when to start again from them."""
 
-from folder.evaluation.symbols import Symbols
+from folder.evaluation.inference import Facts
 from folder.folding.control.bodies import Bodies
 from folder.folding.control.unreachable import without_refused_zeros
 from folder.folding.shared import Shared
@@ -20,10 +20,12 @@ class InputFacts:
         self.symbols, self._is_body = shared.analyzer.symbols, scope.is_body
         self._rules_out = not scope.is_body and "rule-out-branches" in shared.steps
         self._inlined = self._events = -1
+        self._declared: Facts = {}
 
     def start(self) -> None:
         for value in () if self._is_body else self.graph.inputs:
             value.fact = self.symbols.of_input(value)
+        self._declared = {value: value.fact for value in self.graph.inputs}
         self._inlined, self._events = -1, len(self.shared.journal.events)
         self.worklist.start(self.graph.nodes())
         self.rule_out_empty_inputs()
@@ -70,8 +72,7 @@ class InputFacts:
 
         The proof starts from the declarations, or two bounds could each rest on the other.
         """
-        fresh = Symbols(self.symbols.trusted)
-        declared = {x: fresh.of_input(x) for x in self.graph.inputs}
+        declared = self._declared
         return any(
             dims.is_positive(old) != dims.is_positive(new)
             for x, fact in without_refused_zeros(self.graph, self.shared.analyzer, declared).items()

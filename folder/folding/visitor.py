@@ -19,7 +19,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.op import Invalid, Op, Same
-from folder.ops.registry import lookup
+from folder.ops.registry import lookup, what_is_unknown
 from folder.rewriting.reasons import IMPURE, SkipReason, failure
 from folder.rewriting.scope import Scope
 
@@ -128,7 +128,7 @@ class Visitor:
             if (facts := self.bodies.calls.fold(node)) is None:
                 return
         else:
-            no_rule = SkipReason("no rule", f"folder does not know this {node.op_type}")
+            no_rule = SkipReason("no rule", f"folder does not know {what_is_unknown(node)}")
             self.journal.reasons[node] = kept or no_rule
             facts = [self._believed(node, value) for value in node.outputs]
         self._learn(node, facts)

@@ -10,7 +10,7 @@ import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -25,6 +25,8 @@ _serials = itertools.count()
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 _interning = threading.RLock()
 _T = TypeVar("_T")
+_remembered = lru_cache(maxsize=1 << 12, typed=True)
+"""Layers repeat, and so does the arithmetic on their dims."""
 
 
 def _intern(key: object, make: Callable[[], _T]) -> _T:
@@ -79,13 +81,10 @@ class Expr:
         return None
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else polynomial([*self.terms.items(), *terms(other).items()])
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if other == 1:
-            return self
-        pairs = itertools.product(self.terms.items(), terms(other).items())
-        return polynomial((m + n, c * d) for (m, c), (n, d) in pairs)
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -119,6 +118,17 @@ class Expr:
 
 
 Dim: TypeAlias = int | Expr
+
+
+@_remembered
+def _sum(a: Expr, b: Dim) -> Dim:
+    return polynomial([*a.terms.items(), *terms(b).items()])
+
+
+@_remembered
+def _product(a: Expr, b: Dim) -> Dim:
+    pairs = itertools.product(a.terms.items(), terms(b).items())
+    return polynomial((m + n, c * d) for (m, c), (n, d) in pairs)
 
 
 def _times(a: Bounds, b: Bounds) -> Bounds:
@@ -242,6 +252,7 @@ def is_positive(x: Dim) -> bool:
     return bounds(x)[0] > 0
 
 
+@_remembered
 def at_most(a: Dim, b: Dim) -> bool:
     """Whether `a <= b` is proved."""
     if bounds(a)[1] <= bounds(b)[0] or bounds(b - a)[0] >= 0:
@@ -258,6 +269,7 @@ def less(a: Dim, b: Dim) -> bool | None:
     return True if at_most(a + 1, b) else False if at_most(b, a) else None
 
 
+@_remembered
 def equal(a: Dim, b: Dim) -> bool | None:
     if a == b:
         return True
@@ -268,6 +280,7 @@ def equal(a: Dim, b: Dim) -> bool | None:
     return None
 
 
+@_remembered
 def implies(a: Dim, value: int, b: Dim) -> bool:
     """Whether `b == value` is proved wherever `a == value`."""
     if b in (a, value):
@@ -290,6 +303,7 @@ def implies(a: Dim, value: int, b: Dim) -> bool:
         return False
 
 
+@_remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """The polynomial `q` with `a == q * b`, if there is one."""
     if b == 0:
@@ -313,6 +327,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     return None
 
 
+@_remembered
 def floor_divide(a: Dim, b: Dim) -> Dim:
     if isinstance(b, Expr):
         if (quotient := exact_quotient(a, b)) is not None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +15,7 @@ from folder.ir.dims import symbol
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.facts import UNKNOWN, Fact, Type
 from folder.ir.nodes import CAPTURE, OUTPUT, STRUCTURE, Node, Order, Port, Value
-from folder.ir.topology import Topology
+from folder.ir.topology import Rows, Topology
 
 MAX_NESTING = 24
 """How deep bodies and function calls may nest. Protobuf itself stops near 30."""
@@ -64,20 +65,39 @@ class Graph:
         self._placed = 0
         self._named: dict[str, Value] = {}
         self._declared: dict[tuple[Value, Type], Fact] = {}
-        self._start([self.sink])
+        self._unlinked = [self.sink]
+        """The nodes, for as long as nobody has asked for an edge. A fold only copies them."""
 
-    def _start(self, nodes: Iterable[Node]) -> None:
-        self._digraph = Topology()
-        self._readers, self._sources = self._digraph.rows()
-        for node in nodes:
-            self._digraph.insert(node)
+    @cached_property
+    def _digraph(self) -> Topology:
+        digraph = Topology()
+        for node in self._unlinked:
+            digraph.insert(node)
+        for node in (*self._unlinked[1:], self.sink):
+            digraph.link(node)
+        return digraph
+
+    @cached_property
+    def _readers(self) -> Rows:
+        return self._digraph.rows()[0]
+
+    @cached_property
+    def _sources(self) -> Rows:
+        return self._digraph.rows()[1]
+
+    def _members(self) -> Collection[Node]:
+        return self._digraph if "_digraph" in self.__dict__ else self._unlinked
+
+    def _adopt(self, nodes: Iterable[Node]) -> None:
+        self._unlinked = [self.sink, *nodes]
+        for node in self._unlinked:
             node.graph = self
 
     def value(self, name: str) -> Value:
         """The input, constant or output of a node that has this name."""
         found = self._named.get(name)
         if found is None or found.name != name or found.node not in self:
-            self._named = {x.name: x for node in self._digraph for x in node.outputs if x.name}
+            self._named = {x.name: x for node in self._members() for x in node.outputs if x.name}
         alias = str(name).removesuffix(":0") if self.header.dialect == "tf" else name
         if found := self._named.get(name) or self._named.get(alias):
             return found
@@ -113,7 +133,7 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """In an order that can be run, without the sink."""
-        return sorted(self._digraph, key=attrgetter("order"))[:-1]
+        return sorted(self._members(), key=attrgetter("order"))[:-1]
 
     def walk(self) -> Iterator[Node]:
         """Its nodes and those of all bodies."""
@@ -123,7 +143,7 @@ class Graph:
                 yield from body.walk()
 
     def capture_nodes(self) -> list[Node]:
-        return [node for node in self._digraph if node.op_type == CAPTURE and not node.is_op]
+        return [node for node in self._members() if node.op_type == CAPTURE and not node.is_op]
 
     def successors(self, node: Node) -> Iterator[Node]:
         return iter(self._readers[node])
@@ -168,9 +188,12 @@ class Graph:
         """Add `node` last, or just before another. Its operands must be in the graph."""
         self._placed += 1
         node.order = (self._placed,) if before is None else _before(before.order, self._placed)
-        self._digraph.insert(node)
-        self._link(node)
         node.graph = self
+        if self._members() is self._unlinked:
+            self._unlinked.append(node)
+        else:
+            self._digraph.insert(node)
+            self._digraph.link(node)
         return node
 
     def move(self, node: Node, before: Node) -> None:
@@ -182,10 +205,13 @@ class Graph:
         self._digraph.delete(node)
 
     def set_inputs(self, node: Node, inputs: Iterable[Value | None]) -> None:
+        if self._members() is self._unlinked:
+            node.inputs = list(inputs)
+            return
         for source in {value.node for value in node.inputs if value}:
             self._digraph.serve(source, node, ())
         node.inputs = list(inputs)
-        self._link(node)
+        self._digraph.link(node)
 
     def set_outputs(self, values: Sequence[Value], ports: Sequence[Port]) -> None:
         self.set_inputs(self.sink, values)
@@ -221,11 +247,6 @@ class Graph:
 
     def remove_control(self, source: Node, target: Node) -> None:
         self._digraph.serve(source, target, self._readers[source][target]["operands"], False)
-
-    def _link(self, node: Node) -> None:
-        for position, value in enumerate(node.inputs):
-            if value is not None:
-                self._digraph.connect(value.node, node, position)
 
     def is_back_edge(self, source: Node) -> bool:
         return source.op_type in BACK_EDGE_SOURCES and self.header.dialect == "tf"
@@ -267,10 +288,9 @@ class Graph:
             twin.inputs, twin.order = [values[value] for value in node.inputs], (place,)
         new.inputs = [values[value] for value in self.inputs]
         new.sink.inputs, new.ports = [values[value] for value in self.outputs], list(self.ports)
-        twins[self.sink], new._placed = new.sink, len(nodes)
-        new._start(twins.values())
-        for twin in twins.values():
-            new._link(twin)
+        new._placed = len(nodes)
+        new._adopt(twins.values())
+        twins[self.sink] = new.sink
         if self.header.dialect != "onnx":
             for node, twin in twins.items():
                 for source in self.controls(node):
@@ -280,7 +300,7 @@ class Graph:
     def __getstate__(self) -> dict[str, Any]:
         nodes = [*self.nodes(), self.sink]
         wiring = [(node.inputs, self.controls(node)) for node in nodes]
-        topology = ("_digraph", "_readers", "_sources")
+        topology = ("_digraph", "_readers", "_sources", "_unlinked")
         return {
             "nodes": nodes,
             "wiring": wiring,
@@ -290,10 +310,10 @@ class Graph:
     def __setstate__(self, state: dict[str, Any]) -> None:
         nodes, wiring = state.pop("nodes"), state.pop("wiring")
         vars(self).update(state)
-        self._start(nodes)
-        for node, (inputs, controls) in zip(nodes, wiring):
+        self._adopt(nodes[:-1])
+        for node, (inputs, _) in zip(nodes, wiring):
             node.inputs = inputs
-            self._link(node)
+        for node, (_, controls) in zip(nodes, wiring):
             for source in controls:
                 self.add_control(source, node)
 

@@ -11,6 +11,7 @@ from folder.ir.nodes import NO_ATTRS, Node, Value
 
 Edge: TypeAlias = Mapping[str, Any]
 """Its "operands" are the reader's positions that it serves. "control" is set if it orders."""
+Rows: TypeAlias = Mapping[Node, Mapping[Node, Edge]]
 
 if TYPE_CHECKING:
     _DiGraph: TypeAlias = nx.DiGraph[Node]
@@ -60,7 +61,7 @@ class Topology(_DiGraph):
         readers = self._by_output[source].setdefault(reader.inputs[position], {})
         readers.setdefault(reader, set()).add(position)
 
-    def rows(self) -> tuple[Mapping[Node, Mapping[Node, Edge]], Mapping[Node, Mapping[Node, Edge]]]:
+    def rows(self) -> tuple[Rows, Rows]:
         """The live successors and predecessors of each node."""
         return self._succ, self._pred
 
@@ -75,6 +76,11 @@ class Topology(_DiGraph):
             del self._pred[reader][node]
         for source in self._pred.pop(node):
             del self._succ[source][node]
+
+    def link(self, node: Node) -> None:
+        for position, value in enumerate(node.inputs):
+            if value is not None:
+                self.connect(value.node, node, position)
 
     def connect(self, source: Node, reader: Node, position: int) -> None:
         if source not in self._succ:  # A reader may be added before what it reads.

@@ -184,7 +184,7 @@ def default_opsets(dialect: str, given: Mapping[str, int] | None) -> dict[str, i
 
 def _has_attribute(node: Node, name: str) -> bool:
     op = registry.find(node.domain, node.op_type, node.version)
-    return op is not None and name in op.defaults
+    return op is not None and name in op.parameters
 
 
 def estimated_size(node: Node) -> int:

@@ -1,18 +1,18 @@
 """`register_op`: a user's op, declared without any of folder's inner classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from folder.ir.constants import Array, InMemory
-from folder.ir.dims import Expr
+from folder.ir.constants import Array, Constant, as_constant, as_dtype, read_only
+from folder.ir.dims import Dim, Expr
 from folder.ir.errors import FolderError
-from folder.ir.facts import UNKNOWN, Fact, tensor
+from folder.ir.facts import UNKNOWN, Fact, of_constant, tensor
 from folder.ir.nodes import STRUCTURE
 from folder.ops import registry
-from folder.ops.op import Answer, Decline, Op, Same, defaults_of
-from folder.ops.operand import Operand, read_only
+from folder.ops.op import Answer, Decline, Op, Same, Unsupported, defaults_of, parameters_of
+from folder.ops.operand import Operand
 
 
 def register_op(
@@ -50,7 +50,7 @@ def register_op(
         if not _are_typed(facts):
             return [UNKNOWN]
         found = infer(*(fact and Operand(fact) for fact in facts), **attrs)
-        return [_fact(*each) for each in (found if isinstance(found, list) else [found])]
+        return list(map(_fact, found if isinstance(found, list) else [found]))
 
     def kernel(_: Any, *arrays: Any, **attrs: Any) -> tuple[Array, ...]:
         assert compute is not None
@@ -60,11 +60,17 @@ def register_op(
     def hook(_: Fact, *facts: Fact | None, **attrs: Any) -> list[Answer]:
         operands = [fact and Operand(fact) for fact in facts]
         said = fold(*operands, **attrs) if fold and _are_typed(facts) else None
-        return [_answer(each, operands) for each in (said if isinstance(said, list) else [said])]
+        answers = [_answer(x, operands) for x in (said if isinstance(said, list) else [said])]
+        if said is not None:
+            _check_answers(answers, facts, types(*facts, **attrs))
+        return answers
 
     functions = (types, kernel if compute else None, hook if fold else None)
     op = Op(domain, name, *functions, since=since, pure=pure, how="registered")
     vars(op)["defaults"] = defaults_of(infer) | defaults_of(compute)
+    vars(op)["parameters"] = {
+        name for each in (infer, compute, fold) for name in parameters_of(each)
+    }
     registry.register(op)
 
 
@@ -72,15 +78,43 @@ def _are_typed(facts: tuple[Fact | None, ...]) -> bool:
     return all(fact.dtype is not None and fact.shape is not None for fact in facts if fact)
 
 
-def _fact(dtype: Any, shape: Any) -> Fact:
-    if shape is not None:
-        shape = [dim if dim is None or isinstance(dim, Expr) else int(dim) for dim in shape]
-    return tensor(None if dtype is None else np.dtype(dtype), shape)
+def _fact(said: Any) -> Fact:
+    try:
+        dtype, shape = said
+        shape = None if shape is None else list(map(_dim, shape))
+        return tensor(None if dtype is None else as_dtype(dtype), shape)
+    except (TypeError, ValueError):
+        raise Unsupported(f"its infer returned {said!r:.80}, not a dtype and a shape") from None
+
+
+def _dim(said: Any) -> Dim | None:
+    if said is None or isinstance(said, Expr):
+        return said
+    if int(said) != said or said < 0:
+        raise ValueError
+    return int(said)
 
 
 def _answer(said: Any, operands: list[Operand | None]) -> Answer:
-    if said is None:
-        return None
-    if isinstance(said, Operand):
+    if said is None or isinstance(said, str):
+        return None if said is None else Decline(said)
+    if isinstance(said, Operand) and said in operands:
         return Same(operands.index(said))
-    return Decline(said) if isinstance(said, str) else InMemory(np.array(said))
+    try:
+        return as_constant(said)
+    except FolderError:
+        raise Unsupported(f"its fold returned {said!r:.80}, no constant or operand") from None
+
+
+def _check_answers(answers: list[Answer], operands: Sequence[Any], results: list[Fact]) -> None:
+    if len(answers) > len(results):
+        raise Unsupported(f"its fold gave {len(answers)} answers for {len(results)} outputs")
+    for answer, result in zip(answers, results):
+        if isinstance(answer, Same | Constant):
+            fact = operands[answer.operand] if isinstance(answer, Same) else of_constant(answer)
+            shape = fact.shape if result.shape is None else result.shape
+            fits = len(shape) == fact.rank and all(
+                a in (None, b) for a, b in zip(shape, fact.shape)
+            )
+            if not (fits and (result.dtype is None or result.dtype == fact.dtype)):
+                raise Unsupported(f"its fold gave {fact}, but its infer says {result}")

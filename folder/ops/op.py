@@ -7,7 +7,7 @@ keyword, so an attribute that became an operand in a later opset needs no second
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
@@ -114,6 +114,10 @@ class Op:
         return defaults_of(self.compute or self.infer)
 
     @cached_property
+    def parameters(self) -> Collection[str]:
+        return parameters_of(self.compute or self.infer)
+
+    @cached_property
     def attributes(self) -> frozenset[str] | None:
         """The attributes that `compute` knows, or None for any. Others might change the meaning."""
         if self.compute is None:
@@ -125,8 +129,15 @@ class Op:
 
 
 def defaults_of(function: Callable[..., Any] | None) -> dict[str, Any]:
+    return {
+        k: each.default
+        for k, each in parameters_of(function).items()
+        if each.default is not each.empty
+    }
+
+
+def parameters_of(function: Callable[..., Any] | None) -> Mapping[str, inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values() if function else ()
+        return inspect.signature(function).parameters if function else {}
     except ValueError:  # A ufunc or a built-in.
         return {}
-    return {each.name: each.default for each in parameters if each.default is not each.empty}

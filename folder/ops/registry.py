@@ -83,6 +83,14 @@ def lookup(node: Node, header: Header) -> Op | None:
     return op if _dialect(header.dialect).understands(node) else None
 
 
+def what_is_unknown(node: Node) -> str:
+    """Of a node for which `lookup` finds no op."""
+    op = find(node.domain, node.op_type, node.version)
+    if op and op.attributes is not None and (others := set(node.attrs) - op.attributes):
+        return f"the attribute {min(others)!r} of this {node.op_type}"
+    return f"{node.op_type} in opset {node.version}" if op else f"this {node.op_type}"
+
+
 def role_of(node: Node, header: Header, kind: type[_R]) -> _R | None:
     op = lookup(node, header) if node.is_op else None
     return op.role(kind) if op else None

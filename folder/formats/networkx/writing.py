@@ -20,7 +20,7 @@ def to_networkx(graph: Graph, facts: Facts) -> "nx.DiGraph[str]":
     writer, header = _Writer(graph, facts), graph.header
     result = writer.graph(graph, {}, None)
     result.graph.update(dialect=header.dialect, opsets=dict(header.opsets))
-    if extra := writer.extras.of_header(header):
+    if extra := writer.extras.of_model(graph):
         result.graph.setdefault("extra", {}).update(extra)
     return result
 

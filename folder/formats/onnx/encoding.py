@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from folder.evaluation.inference import infer
-from folder.formats.onnx.reading import function_key, reachable_functions
+from folder.formats.onnx.reading import drop_unused_functions
 from folder.formats.onnx.weights import clear_data
 from folder.ir.collector import collector_paused
 from folder.ir.constants import Constant, Span
@@ -16,7 +16,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Port, Value
 from folder.ir.scoping import Names, Scope, body_names, visible_in
 from folder.ops.onnx import messages
-from folder.ops.onnx.decoding import bodies_of, callees, plain_domain
+from folder.ops.onnx.decoding import bodies_of, plain_domain
 from folder.ops.onnx_package import (
     AttributeProto,
     GraphProto,
@@ -63,7 +63,7 @@ def encode(graph: Graph, placement: Placement | None = None) -> ModelProto:
         encoder = _Encoder(placement or Placement(), model.ir_version)
         encoder.graph(graph, model.graph, {}, None)
         if graph.header.folded:
-            _drop_unused_functions(model, graph.header.called_functions)
+            drop_unused_functions(model, graph)
         limit = graph.header.size_limit if graph.header.folded else None
         room = math.inf if limit is None else limit - model.ByteSize() - encoder.placement.size
         encoder.annotate(room, fresh=graph.header.folded)
@@ -220,15 +220,3 @@ def _notes(value: Value) -> dict[str, Any]:
     if not old or not (old.doc_string or old.metadata_props):
         return {}
     return {"doc_string": old.doc_string or None, "metadata_props": old.metadata_props}
-
-
-def _drop_unused_functions(model: ModelProto, called: frozenset[object]) -> None:
-    """Those that were `called` in the source, and no longer are."""
-    if not called or model.training_info:
-        return
-    keys = [function_key(function) for function in model.functions]
-    spare = [key for key in keys if key not in called]
-    used = reachable_functions(model, [*callees(model.graph.node), *spare])
-    for at in reversed(range(len(keys))):
-        if keys[at] not in used:
-            del model.functions[at]

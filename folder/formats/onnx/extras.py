@@ -3,7 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from folder.formats.onnx.reading import local_functions, reachable_functions, trained_names
+from folder.formats.onnx.reading import (
+    callee_of,
+    drop_unused_functions,
+    local_functions,
+    reachable_functions,
+    trained_names,
+)
 from folder.formats.onnx.weights import clear_data
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph, Header
@@ -29,8 +35,13 @@ def is_plain(attribute: Any) -> bool:
     return not isinstance(attribute, AttributeProto | Type)
 
 
-def of_header(header: Header) -> Extra:
-    return {} if header.proto is None else {"model": header.proto.SerializeToString()}
+def of_model(graph: Graph) -> Extra:
+    if graph.header.proto is None:
+        return {}
+    model = shell(graph.header.proto)
+    if graph.header.folded:
+        drop_unused_functions(model, graph)
+    return {"model": model.SerializeToString()}
 
 
 def restore_header(header: Header, extra: Extra) -> Header:
@@ -47,8 +58,7 @@ def link(graph: Graph) -> None:
         return
     functions, called = local_functions(graph.header), []
     for node in graph.walk() if functions else ():
-        key = (node.domain, node.op_type, node.proto.overload if node.is_op and node.proto else "")
-        node.function = functions.get(key)
+        node.function = functions.get(key := callee_of(node))
         called.append(key)
     graph.header = replace(graph.header, called_functions=reachable_functions(model, called))
     graph.pinned |= trained_names(model)

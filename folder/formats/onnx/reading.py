@@ -14,6 +14,7 @@ from folder.ir.collector import collector_paused
 from folder.ir.data_files import DataFile
 from folder.ir.errors import FolderError
 from folder.ir.graph import MAX_NESTING, Graph, Header
+from folder.ir.nodes import Node
 from folder.ops.onnx.decoding import (
     Decoder,
     FunctionKey,
@@ -112,6 +113,22 @@ def reachable_functions(model: ModelProto, calls: list[FunctionKey]) -> frozense
             found.add(key)
             calls += callees(functions[key].node)
     return frozenset(found)
+
+
+def callee_of(node: Node) -> FunctionKey:
+    return node.domain, node.op_type, node.proto.overload if node.is_op and node.proto else ""
+
+
+def drop_unused_functions(model: ModelProto, graph: Graph) -> None:
+    """Those that the source called, and that `graph` no longer does."""
+    if not (called := graph.header.called_functions) or model.training_info:
+        return
+    keys = [function_key(function) for function in model.functions]
+    spare = [key for key in keys if key not in called]
+    used = reachable_functions(model, [*map(callee_of, graph.walk()), *spare])
+    for at in reversed(range(len(keys))):
+        if keys[at] not in used:
+            del model.functions[at]
 
 
 def _check_calls(functions: dict[FunctionKey, LocalFunction]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -42,6 +42,7 @@ _LITERALS: dict[str | None, DType] = {
     **dict.fromkeys(("value_int", "value_ints"), np.dtype(np.int64)),
     **dict.fromkeys(("value_string", "value_strings"), np.dtype(object)),
 }
+_SHARED_BYTES = 1 << 13
 _CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 _BODIES = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
 _TENSORS = (AttributeProto.TENSOR, AttributeProto.TENSORS, AttributeProto.SPARSE_TENSOR)
@@ -109,6 +110,8 @@ class Decoder:
     tensors: Tensors = field(default_factory=Tensors)
     defaults_are_inputs: bool = True
     """False under IR 3, which lists every initializer as an input."""
+    seen: dict[Hashable, Any] = field(default_factory=dict)
+    """Layers repeat, so equal attributes and small constants are decoded once, and shared."""
 
     def graph(self, proto: GraphProto, outer: _Scope | None = None) -> Graph:
         scope = _Scope(Graph(self.header, shell(proto, *_CONTENTS)), outer)
@@ -171,19 +174,18 @@ class Decoder:
         return graph
 
     def _node(self, proto: NodeProto) -> Node:
-        domain, op_type, attrs = plain_domain(proto.domain), proto.op_type, {}
-        bodies: dict[str, Any] = {}
+        domain, op_type, attributes = plain_domain(proto.domain), proto.op_type, proto.attribute
+        size, attrs, bodies = proto.ByteSize(), NO_ATTRS, NO_ATTRS
+        key = None
+        if attributes and size <= _SHARED_BYTES:
+            key = tuple([attribute.SerializeToString() for attribute in attributes])
         if op_type == "Constant" and not domain and len(proto.output) == 1:
-            return self._literal(proto)
-        size = proto.ByteSize()
-        for attribute in proto.attribute:
-            if attribute.type in _BODIES:
-                bodies.update(bodies_of(attribute))
-                size -= attribute.ByteSize()
-            else:
-                if attribute.type in _TENSORS:
-                    self.tensors.embed(attribute)
-                attrs[attribute.name] = messages.decode_attribute(attribute)
+            return self._literal(proto, key and (CONSTANT, key), size)
+        if attributes and (attrs := self.seen.get(key, NO_ATTRS)) is NO_ATTRS:
+            attrs, bodies = self._attributes(attributes)
+            size -= sum(each.ByteSize() for each in attributes if bodies and each.type in _BODIES)
+            if key and not (bodies or any(each.type in _TENSORS for each in attributes)):
+                self.seen[key] = attrs
         if domain == STRUCTURE:
             raise FolderError(f"node {proto.name!r} is in the domain {domain!r}, which is reserved")
         version = self.opsets.get(domain, 0)
@@ -194,6 +196,17 @@ class Decoder:
             node.function = self.functions.get((domain, op_type, proto.overload))
         return node
 
+    def _attributes(self, attributes: Iterable[AttributeProto]) -> tuple[Any, Any]:
+        attrs, bodies = {}, dict[str, GraphProto]()
+        for attribute in attributes:
+            if attribute.type in _BODIES:
+                bodies.update(bodies_of(attribute))
+            else:
+                if attribute.type in _TENSORS:
+                    self.tensors.embed(attribute)
+                attrs[attribute.name] = messages.decode_attribute(attribute)
+        return attrs, bodies
+
     def _attach_bodies(self, node: Node, scope: _Scope) -> None:
         protos: Any = node.bodies
         scope.slots = {}
@@ -201,8 +214,14 @@ class Decoder:
         node.inputs += scope.slots
         node.captured = len(scope.slots)
 
-    def _literal(self, proto: NodeProto) -> Node:
+    def _literal(self, proto: NodeProto, key: Hashable, size: int) -> Node:
         name, attributes = proto.output[0], proto.attribute
+        if fact := self.seen.get(key):
+            node = Node(
+                proto.name or name, STRUCTURE, CONSTANT, 0, [], [name], NO_ATTRS, proto, size
+            )
+            node.outputs[0].fact = fact
+            return node
         form = attributes[0].name if len(attributes) == 1 else None
         if form == "value":
             node = self._weight(name, attributes[0].t, proto)
@@ -213,6 +232,8 @@ class Decoder:
             self.tensors.embed(proto)
             node = _unreadable(name, proto, UNKNOWN)
         node.name = proto.name or name
+        if key and isinstance(node.outputs[0].fact.content, InMemory):
+            self.seen[key] = node.outputs[0].fact
         return node
 
     def _weight(self, name: str, tensor: TensorProto, proto: Any) -> Node:
