@@ -63,7 +63,7 @@ class Scope:
         graph = self.graph
         if not self.is_named_outside(value.node):
             return False
-        return len(value.node.outputs) == 1 or value in graph.read_by(value.node, graph.sink)
+        return len(value.node.outputs) == 1 or bool(graph.uses_of(value, graph.sink))
 
     def is_terminal(self, node: Node) -> bool:
         """A GraphDef's outputs are the nodes that nothing reads, so these must gain no reader."""
