@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from folder.ops import roles
-from folder.ops.families import is_all
 from folder.ops.onnx.movement import zero_margins
 from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.uniform import uniform
 
 _INITIAL_STATES = (5, 6)
-_LOOKBACK = 4
 
 
 @rule("Conv(padded := Pad(x, *_, **_), *rest, auto_pad='NOTSET', pads=pads, **_)", exact=False)
@@ -35,13 +33,5 @@ def omit_zero_state(b: Builder, operands: tuple[Operand | None, ...]) -> Result:
 
 
 def _is_zero(b: Builder, x: Operand) -> bool:
-    """Whether `x` is zeros of whatever shape, a few steps from where they were made."""
-    for _ in range(_LOOKBACK):
-        if fill := b.role(x, roles.Fill):
-            return not b.ask(x, fill.value)
-        if is_all(x.fact, 0):
-            return True
-        if not any(b.role(x, kind) for kind in (roles.View, roles.Window, roles.Expand)):
-            break
-        x = b.operands(x)[0]
-    return False
+    found = uniform(b, x)
+    return found is not None and not found[0]

@@ -2,7 +2,7 @@
 
 from folder.ir.facts import Items
 from folder.ops import shapes
-from folder.ops.onnx.sequences import chunk_sizes
+from folder.ops.onnx.sequences import MAX_ITEMS, chunk_sizes
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 
 
@@ -10,13 +10,8 @@ from folder.rewriting.authoring import Builder, Operand, Result, rule
 def split_at_once(b: Builder, x: Operand, axis: int, split: Operand | None = None) -> Result:
     """It is read at constant positions, which find the outputs of a Split."""
     sequence = b.root.fact.content
-    if not isinstance(sequence, Items):
+    if not isinstance(sequence, Items) or not _is_read_at_constants(b):
         return None
-    for reader in b.scope.graph.successors(b.root.ref.node):
-        if reader.op_type != "SequenceAt" or reader not in b.scope.policy.pure:
-            return None
-        if not isinstance(shapes.scalar(b.scope.facts(reader)[1]), int):
-            return None
     if not (sizes := chunk_sizes(x.shape[axis], split and split.fact)):
         return None
     parts = b.op("Split", x, split=sizes, axis=axis, outputs=len(sizes))
@@ -24,6 +19,27 @@ def split_at_once(b: Builder, x: Operand, axis: int, split: Operand | None = Non
     if sequence.facts[0].rank != len(x.shape):
         items = [b.op("Squeeze", item, axes=[axis]) for item in items]
     return b.op("SequenceConstruct", *items)
+
+
+@rule("SplitToSequence(x, split, axis=axis)", phase="late")
+def split_by_given_sizes(b: Builder, x: Operand, split: Operand, axis: int) -> Result:
+    """Its sizes are not known, but their number is, and it is read at constant positions."""
+    count = split.shape[0] if len(split.shape) == 1 and split.dtype == shapes.INT64 else None
+    if not isinstance(count, int) or not 0 < count <= MAX_ITEMS or b.root.fact.content:
+        return None
+    if not _is_read_at_constants(b):
+        return None
+    parts = b.op("Split", x, split, axis=axis, outputs=count)
+    return b.op("SequenceConstruct", *(parts if count > 1 else [parts]))
+
+
+def _is_read_at_constants(b: Builder) -> bool:
+    return all(
+        reader.op_type == "SequenceAt"
+        and reader in b.scope.policy.pure
+        and isinstance(shapes.scalar(b.scope.facts(reader)[1]), int)
+        for reader in b.scope.graph.successors(b.root.ref.node)
+    )
 
 
 @rule("ConcatFromSequence(sequence, axis=axis)")

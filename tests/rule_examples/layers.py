@@ -7,6 +7,11 @@ RECURRENT = """(float[S,B,3] x) => (float[S,1,B,2] y) <int64[1] one = {1}, int64
     b = Shape<start=1, end=2>(x)  size = Concat<axis=0>(one, b, two)
     h = ConstantOfShape<value = float[1] {%s}>(size)
     y = GRU<hidden_size=2>(x, w, r, "", "", h) }"""
+TILED = """(float[S,B,3] x) => (float[S,1,B,2] y)
+    <float[1,1,2] state = {0,%s}, int64[1] one = {1}> {
+    b = Shape<start=1, end=2>(x)  times = Concat<axis=0>(one, b, one)  h = Tile(state, times)
+    y = GRU<hidden_size=2>(x, w, r, "", "", h) }"""
+WEIGHTS = {"w": noise(1, 6, 3), "r": noise(1, 6, 2)}
 
 EXAMPLES = {
     "pad-within-convolution": Examples(
@@ -14,7 +19,7 @@ EXAMPLES = {
         near_misses=[model(PADDED % "edge", w=noise(2, 1, 3, 3))],
     ),
     "omit-zero-state": Examples(
-        model(RECURRENT % 0, w=noise(1, 6, 3), r=noise(1, 6, 2)),
-        near_misses=[model(RECURRENT % 1, w=noise(1, 6, 3), r=noise(1, 6, 2))],
+        *(model(text % 0, **WEIGHTS) for text in (RECURRENT, TILED)),
+        near_misses=[model(text % 1, **WEIGHTS) for text in (RECURRENT, TILED)],
     ),
 }

@@ -1,3 +1,5 @@
+import numpy as np
+
 from rule_examples import Examples
 
 EXAMPLES = {
@@ -7,6 +9,11 @@ EXAMPLES = {
         a = SequenceAt(s, i)  b = SequenceAt(s, j)  y = Sub(a, b) }""",
         """(float[N,5] x) => (float[N,1] y) <int64 i = {2}> {
         s = SplitToSequence<axis=1>(x, i)  y = SequenceAt(s, i) }""",
+    ),
+    "split-by-given-sizes": Examples(
+        """(float[N,4] x, int64[2] sizes) => (float[N,?] y) <int64 i = {-1}> {
+        s = SplitToSequence<axis=1>(x, sizes)  y = SequenceAt(s, i) }""",
+        feeds=[{"sizes": np.array(sizes)} for sizes in ([1, 3], [4, 0])],
     ),
     "concat-at-once": Examples(
         """(float[N,3] x) => (float[N,6] y) {

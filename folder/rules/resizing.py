@@ -1,0 +1,74 @@
+"""Resizes whose computed sizes can be constants."""
+
+from typing import Any
+
+import numpy as np
+
+from folder.ir.dims import Dim
+from folder.ops import roles, shapes
+from folder.ops.families import inspected
+from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.pieces import parts_of
+from folder_kernels.dtypes import Family
+
+_DEPTH = 8
+_WIDE = Family("float32 float64 int32 int64")
+_DENOMINATOR = 256
+"""Multiples of its reciprocal are exact in float32, so runtimes agree on the sizes."""
+
+
+@rule("Resize(x, roi, _, sizes, **attrs)", exact=False)
+def resize_by_constants(
+    b: Builder, x: Operand, sizes: Operand, attrs: dict[str, Any], roi: Operand | None = None
+) -> Result:
+    """Its sizes are constant multiples of its operand's, or are constant where they change.
+
+    Runtimes apply scales in float32, which rounds a dim above 2**24.
+    """
+    if sizes.ref.fact.known or attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    if attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return None
+    axes, new = attrs.get("axes") or range(len(x.shape)), _whole_numbers(b, sizes, _DEPTH)
+    if new is None or len(new) != len(axes):
+        return None
+    scales = [_ratio(size, x.shape[axis]) for axis, size in zip(axes, new)]
+    if all(scales):
+        return b.like(b.root, x, roi, b.constant(np.array(scales, np.float32), name="scales"))
+    changed = {axis: size for axis, size in zip(axes, new) if size != x.shape[axis]}
+    if (numbers := shapes.numbers(tuple(changed.values()))) is None:
+        return None
+    constant = b.constant(np.array(numbers, sizes.dtype), name="sizes")
+    return b.op("Resize", x, None, None, constant, **{**attrs, "axes": tuple(changed)})
+
+
+def _ratio(new: Dim, old: Dim) -> float | None:
+    times = new * _DENOMINATOR // old if old != 0 else None
+    is_exact = isinstance(times, int) and times * old == new * _DENOMINATOR
+    return (
+        times / _DENOMINATOR if isinstance(times, int) and is_exact and 0 < times < 2**16 else None
+    )
+
+
+def _whole_numbers(b: Builder, y: Operand, depth: int) -> list[Dim] | None:
+    """The elements of a scalar or a vector of sizes, which exporters scale as floats."""
+    if y.dtype not in _WIDE or len(y.shape) > 1:
+        return None
+    elements: Any = y.fact.elements
+    if elements and None not in elements:
+        return list(elements)
+    if (array := inspected(y.fact)) is not None:
+        is_whole = (np.abs(array) < 2**24).all() and (array == np.floor(array)).all()
+        return [int(each) for each in array.ravel()] if is_whole else None
+    op_type = y.ref.node.op_type
+    if not depth or not b.producer(y):
+        return None
+    if b.role(y, roles.View) or op_type in ("Cast", "Floor", "Ceil"):
+        return _whole_numbers(b, b.operands(y)[0], depth - 1)
+    operands = b.operands(y) if op_type == "Mul" else (parts_of(b, y) or (0, []))[1]
+    parts: list[Any] = [_whole_numbers(b, each, depth - 1) for each in operands]
+    if not parts or not all(parts):
+        return None
+    if op_type == "Mul":
+        return list(np.multiply(*(np.array(part, object) for part in parts)))
+    return [size for part in parts for size in part]

@@ -1,0 +1,167 @@
+"""Slices and joins that undo or continue each other."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from folder.ir import dims
+from folder.ir.dims import Dim
+from folder.ops import shapes
+from folder.ops.roles import Cut
+from folder.ops.shapes import TO_THE_END
+from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.pieces import Piece, cuts_of, is_data, joined, parts_of, piece_of, taken
+
+_MOST_PARTS = 128
+"""Each step of a long chain of Concats copies the operands so far."""
+
+
+@rule("role.Slicing(inner := role.Slicing(x))", shares=True)
+def merge_slices(b: Builder, inner: Operand, x: Operand) -> Result:
+    """Two slices are one."""
+    first, second = cuts_of(b, inner), cuts_of(b, b.root)
+    if not first or not second or not is_data(b.root):
+        return None
+    if not all(isinstance(n, int) for cut in [*first.values(), *second.values()] for n in cut):
+        return None
+    cuts = first | second
+    for axis in first.keys() & second.keys():
+        if (cut := _composed(x.shape[axis], first[axis], second[axis])) is None:
+            return None
+        cuts[axis] = cut
+    return b.with_shape(b.add(b.dialect.sliced(x.ref, cuts)), b.root.shape)
+
+
+def _composed(size: Dim, first: Any, second: Any) -> Cut | None:
+    """On a dynamic dim, a bound from the front and one from the back clamp each other."""
+    step = first.step * second.step
+    if step >= TO_THE_END:
+        return None
+    if isinstance(size, int):
+        kept = range(size)[slice(*first)][slice(*second)]
+        return Cut(kept[0], kept[-1] + 1, step) if kept else Cut(0, 0)
+    if second.start < 0 or (first.start < 0 and (second.start or 0 <= second.end < TO_THE_END)):
+        return None
+    if second.end == TO_THE_END:
+        end = first.end
+    elif second.end >= 0 and first.end >= 0:
+        end = min(first.end, first.start + second.end * first.step)
+    elif second.end < 0 and first.step == 1 and not 0 <= first.end < TO_THE_END:
+        end = second.end + min(first.end, 0)
+    else:
+        return None
+    cut = Cut(first.start + second.start * first.step, end, step)
+    return cut if max(abs(cut.start), -cut.end) < TO_THE_END else None
+
+
+@rule("role.Slicing(whole := role.Concatenation())", shares=True)
+def slice_before_joining(b: Builder, whole: Operand) -> Result:
+    """It takes whole parts of a join, or lies within one."""
+    piece = piece_of(b, b.root)
+    return (piece and is_data(b.root) and _from_parts(b, piece)) or None
+
+
+@rule("Gather(whole := role.Concatenation(), _, axis=_)", shares=True)
+def gather_before_joining(b: Builder, whole: Operand) -> Result:
+    """It takes one part of a join."""
+    piece = piece_of(b, b.root)
+    part = piece and is_data(b.root) and _from_parts(b, piece)
+    return b.reshape(part, b.root.shape) if part and part.ref.node.order else None
+
+
+@rule("role.Splitting(role.Concatenation()) | role.Splitting(_, role.Concatenation())")
+def split_where_joined(b: Builder) -> Result:
+    """It splits a join into the parts that were joined."""
+    pieces = [piece_of(b, b.operand(value)) for value in b.root.ref.node.outputs]
+    found = pieces[0] and parts_of(b, pieces[0].source)
+    if not found or len(found[1]) != len(pieces):
+        return None
+    parts: list[Any] = [piece and _from_parts(b, piece) for piece in pieces]
+    return parts if all(part and part.ref.node.order for part in parts) else None
+
+
+def _from_parts(b: Builder, piece: Piece) -> Operand | None:
+    """The piece of a join, from its parts and with at most one new node."""
+    axis, parts = parts_of(b, piece.source) or (None, [])
+    if axis != piece.axis:
+        return None
+    edges = [0, *accumulate(part.shape[axis] for part in parts)]
+    if piece.start in edges and piece.end in edges[(first := edges.index(piece.start)) + 1 :]:
+        return joined(b, parts[first : edges.index(piece.end, first + 1)], axis)
+    for part, (low, high) in zip(parts, pairwise(edges)):
+        if dims.at_most(low, piece.start) and dims.at_most(piece.end, high):
+            return taken(b, Piece(part, axis, piece.start - low, piece.end - low))
+    return None
+
+
+@rule("role.Concatenation()", when=lambda y: bool(y.shape))
+def simplify_join(b: Builder) -> Result:
+    """Joins on one axis are one, an empty part is none, and so are neighbours that were cut."""
+    axis, parts = parts_of(b, b.root) or (0, [])
+    flat: list[Operand] = []
+    for at, part in enumerate(parts):
+        inner = parts_of(b, part)
+        if inner and inner[0] == axis and b.has_single_use(part):
+            fits = len(flat) + len(inner[1]) + len(parts) - at <= _MOST_PARTS
+            flat += inner[1] if fits else [part]
+        elif part.shape[axis] != 0:
+            flat.append(part)
+    flat = _rejoined(b, flat, axis) if is_data(b.root) else flat
+    return joined(b, flat, axis) if flat and flat != parts else None
+
+
+def _rejoined(b: Builder, parts: Sequence[Operand], axis: int) -> list[Operand]:
+    """With one value for each run of neighbouring pieces, where that adds no node."""
+    runs: list[tuple[Piece | None, list[Operand]]] = []
+    for part in parts:
+        piece, last = piece_of(b, part), runs[-1][0] if runs else None
+        if piece and (piece.axis != axis or len(part.shape) != len(piece.source.shape)):
+            piece = None
+        if piece and last and last.source == piece.source and last.end == piece.start:
+            runs[-1][1].append(part)
+            runs[-1] = last._replace(end=piece.end), runs[-1][1]
+        else:
+            runs.append((piece, [part]))
+    result = []
+    for piece, run in runs:
+        is_free = piece and len(run) > 1 and (piece.is_whole or all(map(b.has_single_use, run)))
+        merged = taken(b, piece) if piece and is_free else None
+        result += [merged] if merged else run
+    return result
+
+
+@rule("role.View(item := Gather(_, _, axis=_))")
+def slice_instead_of_gather(b: Builder, item: Operand) -> Result:
+    """It puts back the axis that a Gather of one position took away."""
+    piece = piece_of(b, item)
+    if not piece or not is_data(b.root) or b.root.shape != piece.shape:
+        return None
+    return taken(b, piece)
+
+
+@rule("role.View(part := role.Slicing(x))")
+def gather_instead_of_slice(b: Builder, part: Operand, x: Operand) -> Result:
+    """It takes away the axis of a slice of one position."""
+    piece = piece_of(b, part)
+    if not piece or not is_data(b.root) or piece.end - piece.start != 1:
+        return None
+    if b.root.shape != shapes.replaced(x.shape, piece.axis) or not isinstance(piece.start, int):
+        return None
+    return b.op("Gather", x, b.constant(piece.start, name="index"), axis=piece.axis)
+
+
+@rule("tf.Pack(first := tf.Unpack(x, axis=cut), *rest, axis=axis)", shares=True)
+def pack_what_was_unpacked(
+    b: Builder, first: Operand, x: Operand, rest: tuple[Operand, ...], cut: int, axis: int
+) -> Result:
+    """It stacks the rows of a tensor in their order."""
+    in_order = [each.ref for each in (first, *rest)] == first.ref.node.outputs
+    return x if in_order and (axis - cut) % len(x.shape) == 0 else None
+
+
+@rule("tf.Unpack(whole := tf.Pack(*rows, axis=stacked), axis=axis)")
+def unpack_what_was_packed(
+    b: Builder, whole: Operand, rows: tuple[Operand, ...], stacked: int, axis: int
+) -> Result:
+    """It takes apart what was just stacked."""
+    return rows if (axis - stacked) % len(whole.shape) == 0 else None

@@ -1,0 +1,23 @@
+import numpy as np
+
+from rule_examples import Examples
+from text_models import model, noise
+
+SCALED = """(float[N,2,H,W] x) => (float[N,2,?,?] y) <float[2] by = {%s}> {
+    head = Shape<end=2>(x)  tail = Shape<start=2>(x)  f = Cast<to=1>(tail)  g = Mul(f, by)
+    low = Floor(g)  size = Cast<to=7>(low)  sizes = Concat<axis=0>(head, size)
+    y = Resize<mode="linear">(x, "", "", sizes) }"""
+FIXED = """(float[N,2,%s] x) => (float[N,2,6,2] y) <int64[2] size = {6,2}> {
+    head = Shape<end=2>(x)  sizes = Concat<axis=0>(head, size)
+    y = Resize<mode="linear">(x, none, none, sizes) }"""
+NONE = np.zeros(0, np.float32)
+
+EXAMPLES = {
+    "resize-by-constants": Examples(
+        SCALED % "2,3",
+        model(FIXED % "4,4", opset=15, none=NONE),
+        model(FIXED % "H,W", none=NONE),
+        near_misses=[SCALED % "1.5,1.5", model(FIXED % "7,4", opset=15, none=NONE)],
+        feeds=[{"x": noise(1, 2, 4, 4)}, {"x": noise(3, 2, 4, 4)}],
+    )
+}
