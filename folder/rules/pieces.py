@@ -10,6 +10,8 @@ from folder.ops import roles, shapes
 from folder.ops.roles import Cut
 from folder.rewriting.authoring import Builder, Operand
 
+MOST_PARTS = 256
+"""Wider joins and splits are left, since each of their readers looks at all parts."""
 _LARGE = 1 << 24
 
 
@@ -51,7 +53,7 @@ def piece_of(b: Builder, y: Operand) -> Piece | None:
     if not x.fact.shape or y.fact.shape is None or x.layout != PLAIN:
         return None
     if isinstance(role, roles.Splitting):
-        if (axis := b.ask(y, role.axis)) is None:
+        if len(node.outputs) > MOST_PARTS or (axis := b.ask(y, role.axis)) is None:
             return None
         start = dims.total(v.fact.shape[axis] for v in node.outputs[: node.outputs.index(y.ref)])
         return Piece(x, axis % len(x.shape), start, start + y.shape[axis])
@@ -84,7 +86,9 @@ def parts_of(b: Builder, y: Operand) -> tuple[int, list[Operand]] | None:
     ONNX Runtime does not look at those of an empty part.
     """
     role, shape = b.role(y, roles.Concatenation), y.fact.shape
-    if not role or not shape or (axis := b.ask(y, role.axis)) is None:
+    if not role or not shape or len(y.ref.node.inputs) > MOST_PARTS:
+        return None
+    if (axis := b.ask(y, role.axis)) is None:
         return None
     axis, parts = axis % len(shape), b.operands(y)[role.parts]
     for part in parts:

@@ -6,15 +6,34 @@ import numpy as np
 
 from folder.ir.dims import Dim
 from folder.ops import roles, shapes
-from folder.ops.families import inspected
+from folder.ops.families import inspected, is_all
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.pieces import parts_of
 from folder_kernels.dtypes import Family
 
 _DEPTH = 8
+_SHAPES = {(), *((rank,) for rank in range(1, 9))}
+_SHIFTING = ("tf_crop_and_resize", "tf_half_pixel_for_nn")
 _WIDE = Family("float32 float64 int32 int64")
 _DENOMINATOR = 256
 """Multiples of its reciprocal are exact in float32, so runtimes agree on the sizes."""
+
+
+@rule("Resize(x, _, scales, sizes, **attrs)")
+def drop_idle_resize(
+    b: Builder,
+    x: Operand,
+    attrs: dict[str, Any],
+    scales: Operand | None = None,
+    sizes: Operand | None = None,
+) -> Result:
+    """It samples each element where it is."""
+    if x.shape != b.root.shape or attrs.get("coordinate_transformation_mode") in _SHIFTING:
+        return None
+    is_stretched = attrs.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    if scales and scales.shape != (0,):
+        return x if is_all(scales.fact, 1) else None
+    return x if sizes and is_stretched else None
 
 
 @rule("Resize(x, roi, _, sizes, **attrs)", exact=False)
@@ -35,8 +54,8 @@ def resize_by_constants(
     scales = [_ratio(size, x.shape[axis]) for axis, size in zip(axes, new)]
     if all(scales):
         return b.like(b.root, x, roi, b.constant(np.array(scales, np.float32), name="scales"))
-    changed = {axis: size for axis, size in zip(axes, new) if size != x.shape[axis]}
-    if (numbers := shapes.numbers(tuple(changed.values()))) is None:
+    changed = {axis % len(x.shape): size for axis, size in zip(axes, new) if size != x.shape[axis]}
+    if not (numbers := shapes.numbers(tuple(changed.values()))):
         return None
     constant = b.constant(np.array(numbers, sizes.dtype), name="sizes")
     return b.op("Resize", x, None, None, constant, **{**attrs, "axes": tuple(changed)})
@@ -52,7 +71,7 @@ def _ratio(new: Dim, old: Dim) -> float | None:
 
 def _whole_numbers(b: Builder, y: Operand, depth: int) -> list[Dim] | None:
     """The elements of a scalar or a vector of sizes, which exporters scale as floats."""
-    if y.dtype not in _WIDE or len(y.shape) > 1:
+    if y.dtype not in _WIDE or y.shape not in _SHAPES or len(y.ref.node.inputs) > _DEPTH:
         return None
     elements: Any = y.fact.elements
     if elements and None not in elements:

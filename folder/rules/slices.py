@@ -6,14 +6,20 @@ from typing import Any
 
 from folder.ir import dims
 from folder.ir.dims import Dim
-from folder.ops import shapes
+from folder.ops import roles, shapes
 from folder.ops.roles import Cut
 from folder.ops.shapes import TO_THE_END
 from folder.rewriting.authoring import Builder, Operand, Result, rule
-from folder.rules.pieces import Piece, cuts_of, is_data, joined, parts_of, piece_of, taken
-
-_MOST_PARTS = 128
-"""Each step of a long chain of Concats copies the operands so far."""
+from folder.rules.pieces import (
+    MOST_PARTS,
+    Piece,
+    cuts_of,
+    is_data,
+    joined,
+    parts_of,
+    piece_of,
+    taken,
+)
 
 
 @rule("role.Slicing(inner := role.Slicing(x))", shares=True)
@@ -102,7 +108,7 @@ def simplify_join(b: Builder) -> Result:
     for at, part in enumerate(parts):
         inner = parts_of(b, part)
         if inner and inner[0] == axis and b.has_single_use(part):
-            fits = len(flat) + len(inner[1]) + len(parts) - at <= _MOST_PARTS
+            fits = len(flat) + len(inner[1]) + len(parts) - at <= MOST_PARTS
             flat += inner[1] if fits else [part]
         elif part.shape[axis] != 0:
             flat.append(part)
@@ -128,6 +134,20 @@ def _rejoined(b: Builder, parts: Sequence[Operand], axis: int) -> list[Operand]:
         merged = taken(b, piece) if piece and is_free else None
         result += [merged] if merged else run
     return result
+
+
+@rule("role.Concatenation(role.View(first))", shares=True)
+def stack_before_reshaping(b: Builder, first: Operand) -> Result:
+    """Its parts each gain the axis that they are joined on, which one Reshape after it gives."""
+    axis, parts = parts_of(b, b.root) or (0, [])
+    if len(set(parts)) < 2 or axis >= len(first.shape) or not is_data(b.root):
+        return None
+    if not all(b.role(part, roles.View) and b.has_single_use(part) for part in parts):
+        return None
+    rows, shape = [b.operands(part)[0] for part in parts], shapes.replaced(b.root.shape, axis)
+    if any(row.shape != shape or part.shape[axis] != 1 for row, part in zip(rows, parts)):
+        return None
+    return b.reshape(joined(b, rows, axis), b.root.shape)
 
 
 @rule("role.View(item := Gather(_, _, axis=_))")

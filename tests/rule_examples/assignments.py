@@ -9,9 +9,11 @@ COLUMNS = """(float[N,4] x, float[N,2] u) => (float[N,4] y) <int64 zero = {0}, i
     i1 = Unsqueeze(i, last)  j1 = Unsqueeze(j, last)  at = Concat<axis=-1>(i1, j1)
     y = ScatterND(x, at, u) }"""
 TAIL = """(float[N,4] x) => (float[N,4] y) <int64 zero = {0}, int64 one = {1},
-    int64[1] from = {2}, int64[1] end = {9223372036854775807}, int64[1] last = {-1}> {
+    int64[1] from = {2},
+    int64[1] end = {9223372036854775807}, int64[1] last = {-1}> {
     s = Shape(x)  n = Gather(s, zero)  r = Range(zero, n, one)  rows = Slice(r, from, end)
-    at = Unsqueeze(rows, last)  old = Slice(x, from, end)  u = Neg(old)  y = ScatterND(x, at, u) }"""
+    at = Unsqueeze(rows, last)  old = Slice(x, from, end)
+    u = Neg(old)  y = ScatterND(x, at, u) }"""
 TRANSPOSED = """(float[N,5] x, float[N,2] u) => (float[N,5] y) <int64[2,1] rows = {1,2}> {
     a = Transpose(x)  b = Transpose(u)  s = ScatterND(a, rows, b)  y = Transpose(s) }"""
 DIAGONAL = """(float[2,2] x, float[2] u) => (float[2,2] y) <int64[2,2] at = {0,0,1,1}> {

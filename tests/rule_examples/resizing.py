@@ -12,12 +12,20 @@ FIXED = """(float[N,2,%s] x) => (float[N,2,6,2] y) <int64[2] size = {6,2}> {
     y = Resize<mode="linear">(x, none, none, sizes) }"""
 NONE = np.zeros(0, np.float32)
 
+KEPT = """(float[N,2,4,4] x) => (float[N,2,4,4] y) <float[4] by = {1,1,1,%s}> {
+    y = Resize<mode="linear">(x, "", by) }"""
+
 EXAMPLES = {
+    "drop-idle-resize": Examples(
+        KEPT % 1,
+        """(float[N,2,H,W] x) => (float[N,2,H,W] y) { s = Shape(x)  y = Resize(x, "", "", s) }""",
+        near_misses=[KEPT % 1.2],
+    ),
     "resize-by-constants": Examples(
         SCALED % "2,3",
         model(FIXED % "4,4", opset=15, none=NONE),
         model(FIXED % "H,W", none=NONE),
         near_misses=[SCALED % "1.5,1.5", model(FIXED % "7,4", opset=15, none=NONE)],
         feeds=[{"x": noise(1, 2, 4, 4)}, {"x": noise(3, 2, 4, 4)}],
-    )
+    ),
 }

@@ -56,6 +56,8 @@ def unstacked(axis):
 
 SPLIT = """(float[N,6] x) => (float[?,?] y) {
     a, b, c = Split<axis=1, num_outputs=3>(x)  y = Concat<axis=%d>(%s) }"""
+STACK = """(float[N,3] x) => (float[?,?,?] y) <int64[1] ax = {%d}> {
+    n = Neg(x)  a = Unsqueeze(x, ax)  b = Unsqueeze(n, ax)  y = Concat<axis=%d>(a, b) }"""
 ITEM = """(float[N,3,4] x) => (float[?,?,?] y) <int64 at = {-1}, int64[1] ax = {%d}> {
     g = Gather<axis=1>(x, at)  y = Unsqueeze(g, ax) }"""
 
@@ -99,6 +101,9 @@ EXAMPLES = {
             SPLIT % (1, "b, a, c"),
             SPLIT % (0, "a, b, c"),
         ],
+    ),
+    "stack-before-reshaping": Examples(
+        STACK % (1, 1), near_misses=[STACK % (2, 2), STACK % (1, 2)]
     ),
     "slice-instead-of-gather": Examples(ITEM % 1, near_misses=[ITEM % 2]),
     "gather-instead-of-slice": Examples(

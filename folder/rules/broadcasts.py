@@ -1,0 +1,75 @@
+"""Nodes that only repeat a value, where the nodes further on broadcast it anyway."""
+
+import heapq
+
+from folder.ir import dims
+from folder.ir.nodes import Node
+from folder.ops import roles
+from folder.ops.families import is_all
+from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.pieces import is_data
+from folder.rules.ramps import ramp_of
+from folder.rules.uniform import uniform
+
+_MOST_NARROWED = 16
+
+
+@rule("role.Expand(x) | Tile(x, _) | And(x, truth)", phase="late", shares=True)
+def broadcast_at_the_end(b: Builder, x: Operand, truth: Operand | None = None) -> Result:
+    """It only repeats its operand, and elementwise ops lead from it to ones that broadcast."""
+    sizes = zip(reversed(x.shape), reversed(b.root.shape))
+    if not b.dialect.broadcasts() or any(old not in (1, new) for old, new in sizes):
+        return None
+    if b.root.fact.known or not is_data(b.root) or (truth and not _is_true(b, truth)):
+        return None
+    narrowed, results = {b.root: x}, dict[Operand, Operand]()
+    waiting = sorted(_readers(b, b.root))
+    seen = set[Node]()
+    while waiting:
+        if (node := heapq.heappop(waiting)[-1]) in seen:
+            continue
+        seen.add(node)
+        y = b.operand(node.outputs[0]) if node.outputs else None
+        if not y or not (new := _on(b, y, narrowed)):
+            return None
+        if new.shape == y.shape:
+            results[y] = new
+        elif len(narrowed) > _MOST_NARROWED or not _is_harmless(b, y):
+            return None
+        else:
+            narrowed[y] = new
+            for reader in _readers(b, y):
+                heapq.heappush(waiting, reader)
+    return results
+
+
+def _readers(b: Builder, y: Operand) -> list[tuple[object, int, Node]]:
+    return [(node.order, id(node), node) for node in b.scope.graph.successors(y.ref.node)]
+
+
+def _on(b: Builder, y: Operand, narrowed: dict[Operand, Operand]) -> Operand | None:
+    """The elementwise node of `y`, on operands that are not repeated."""
+    role, old = b.role(y, roles.Elementwise), b.operands(y)
+    if not role or not (role.broadcasts or len(old) == 1) or b.scope.is_anchored(y.ref.node):
+        return None
+    new = [narrowed.get(each, each) for each in old]
+    return b.like(y, *new)
+
+
+def _is_harmless(b: Builder, y: Operand) -> bool:
+    """It will see elements that it did not where the repeated tensor is empty."""
+    op = b.producer(y)
+    if op is None or len(y.ref.node.inputs) == 1:
+        return op is not None
+    return bool(b.ask(y, op.cannot_fail) if callable(op.cannot_fail) else op.cannot_fail)
+
+
+def _is_true(b: Builder, y: Operand) -> bool:
+    """A mask that hides nothing is often spelt `arange(n) >= 0`."""
+    if found := uniform(b, y):
+        return bool(found[0])
+    if not b.producer(y) or y.ref.node.op_type != "GreaterOrEqual":
+        return False
+    x, bound = b.operands(y)
+    ramp = ramp_of(b, x) if is_all(bound.fact, 0) else None
+    return ramp is not None and all(dims.at_most(0, n) for n in (ramp.offset, *ramp.strides))
