@@ -44,7 +44,7 @@ def raise_opset(dialect: Dialect, graph: Graph, target: int, facts_of: FactsOf) 
     ]
     growth = sum(_splice(dialect, *edit) for edit in edits)
     functions = _functions(header)
-    for node in nodes:
+    for node in graph.walk():
         if node.is_op and not node.domain:
             node.version = target
         if isinstance(old := node.function, LocalFunction):
