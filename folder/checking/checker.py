@@ -51,6 +51,9 @@ from folder.ops.registry import dialect_of
 
 _BAD_FEEDS = "feeds must map the names of inputs to arrays, or be a list of such"
 
+_REFUSE_EMPTY_TENSORS = ("Attention node", "_inlfunc_GroupNormalization")
+"""ONNX Runtime refuses empty tensors in these fused ops, as its errors name them."""
+
 
 @suggests_options
 def check(
@@ -303,6 +306,9 @@ class _Tally:
             self.skipped.append(Skipped(sizes, f"in the second model: {error}"))
             return []
         except Refused as error:
+            if trial.is_empty and any(op in str(error) for op in _REFUSE_EMPTY_TENSORS):
+                self.skipped.append(Skipped(sizes, f"in the second model: {error}"))
+                return []
             self.runs.append(sizes)
             what = "does not load" if isinstance(error, Unloadable) else "fails"
             return [

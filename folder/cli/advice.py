@@ -1,5 +1,6 @@
 """What a flag would improve, beyond the reasons why nodes stay."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ _LEAST_NOTES = 1000
 
 
 def advice(report: "Report") -> Iterator[str]:
+    yield from report.warnings
+    yield from _higher_opsets(report)
     if count := len(report.feedable_weights):
         yield (
             f"{count:,} of the weights can be fed, so nothing is folded into them: "
@@ -22,6 +25,15 @@ def advice(report: "Report") -> Iterator[str]:
             f"--strip-metadata would save about {size_text(report.metadata_bytes)} of notes on "
             "nodes and values, such as stack traces"
         )
+
+
+def _higher_opsets(report: "Report") -> Iterator[str]:
+    flags = (each.flag or "" for each in report.decisions if each.cause is None)
+    counts = Counter(int(flag.split()[1]) for flag in flags if flag.startswith("--opset "))
+    total = 0
+    for opset, count in sorted(counts.items()):
+        total += count
+        yield f"--opset {opset} would allow {total:,} more fusion{'s' * (total > 1)}"
 
 
 def unused_inputs_warning(report: "Report") -> str | None:

@@ -165,7 +165,8 @@ def _summarize(report: "Report", size: int, seconds: float) -> None:
     say(f"computed {size_text(work['numba'])} with numba and {size_text(work['numpy'])} with NumPy")
     stayed = (d for d in report.decisions if d.flag not in (None, "--input-value"))
     for flag, count in Counter(decision.flag for decision in stayed).most_common():
-        say(f"{count:,} of the nodes left depend on {flag}: see `folder explain`")
+        if not str(flag).startswith("--opset "):  # The advice adds these up.
+            say(f"{count:,} of the nodes left depend on {flag}: see `folder explain`")
     for note in advice(report):
         say(note)
     if warning := unused_inputs_warning(report):

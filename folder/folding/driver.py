@@ -14,6 +14,7 @@ from folder.folding import outputs
 from folder.folding.budget.budget import Budget
 from folder.folding.interface import change_interface
 from folder.folding.names import Names
+from folder.folding.opset import raise_opset
 from folder.folding.options import Options
 from folder.folding.report.journal import Journal
 from folder.folding.report.obstacles import skip_reasons
@@ -45,10 +46,11 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
     with collector_paused(), np.errstate(all="ignore"), reusing_buffers():
         graph = original.copy()
         nodes = list(graph.walk())
-        before, stored = (
-            op_counts(graph, nodes, dialect_of(graph.header)),
-            sum(n.size for n in nodes),
-        )
+        before, warning = op_counts(graph, nodes, dialect_of(graph.header)), None
+        if options.opset:
+            warning = raise_opset(graph, options.opset, to_fuse=options.fuse)
+            nodes = list(graph.walk())
+        stored = sum(node.size for node in nodes)
         interface = change_interface(graph, options)
         if options.inputs or interface.changes:
             nodes = list(dict.fromkeys([*nodes, *graph.walk()]))
@@ -80,7 +82,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         report = Report(
             ops_before=before,
             ops_after=op_counts(graph, nodes, dialect),
-            bytes_before=budget.size,
+            bytes_before=original.header.stored_bytes or budget.size,
             bytes_after=size,
             computed_bytes=shared.analyzer.computer.tally(constants),
             assumptions=(
@@ -90,6 +92,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
                 *corrections,
             ),
             decisions=(*journal.decisions(), *stayed),
+            warnings=(warning,) if warning else (),
             _graphs=(original, graph),
         )
         return Folded(graph, report)

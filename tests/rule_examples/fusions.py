@@ -41,6 +41,8 @@ LAYER_NORM = DEVIATION + "n = Div(d, s)  g = Mul(n, gain)  y = Add(g, bias)"
 TF_LAYER_NORM = """m = GlobalAveragePool(x)  d = Sub(x, m)  q = Mul(d, d)  v = GlobalAveragePool(q)
     e = Add(v, #0.001)  s = Sqrt(e)  r = Reciprocal(s)  f = Mul(r, gain)  a = Mul(x, f)
     c = Mul(m, f)  o = Sub(bias, c)  y = Add(a, o)"""
+RAW_VARIANCE = """z = Identity(%s)  q = Mul(z, z)  t = ReduceMean(q, #[-1])
+    m = ReduceMean(z, #[%d])  p = Mul(m, m)  v = Sub(t, p)  """
 MEAN_SQUARE = "q = Mul(x, x)  v = ReduceMean(q, #[-1])  e = Add(v, #0.01)  "
 RMS = MEAN_SQUARE + "s = Sqrt(e)  "
 GROUPS = """g = Reshape(x, #[0,2,-1])  n = InstanceNormalization(g, scale, shift)
@@ -119,6 +121,15 @@ EXAMPLES = {
         TF_LAYER_NORM,
         DEVIATION + "f = Reciprocal(s)  a = Mul(x, f)  n = Neg(m)  c = Mul(n, f)  y = Add(a, c)",
         near_misses=["a = Mul(x, gain)  c = Mul(x, gain)  o = Sub(bias, c)  y = Add(a, o)"],
+    ),
+    "variance-about-mean": fused(
+        RAW_VARIANCE % ("x", -1) + "y = Add(x, v)",
+        "c = ReduceMean(x, #[2])  d = Sub(x, c)  " + RAW_VARIANCE % ("d", 2) + "y = Add(d, v)",
+        near_misses=[RAW_VARIANCE % ("x", 1) + "y = Add(x, v)"],
+    ),
+    "drop-floor-of-variance": fused(
+        MEAN_SQUARE + "f = Max(v, #0)  y = Add(x, f)",
+        near_misses=["v = ReduceMean(x, #[2])  f = Max(v, #0)  y = Add(x, f)"],
     ),
     "fuse-layer-normalization": fused(
         LAYER_NORM,

@@ -56,9 +56,20 @@ FRONT = """f = Slice(x, #[0], #[2], #[3])  g = Slice(x, #[%s], #[3])
     r = RotaryEmbedding(f, c, s)  y = Concat<axis=3>(r, g)"""
 FRONT_HEADS = "(float[B,2,S,4] x, float[B,S,1] c, float[B,S,1] s) => (float[B,2,S,4] y)"
 
+STACKS = """t = Transpose<perm=[0,1,3,2]>(k)  a = Reshape(q, #[-1,3,4])  c = Reshape(t, #[-1,4,3])
+    s = MatMul(a, c)  y = Reshape(s, #[%s])"""
+FIXED = "float[B,2,3,4] q, float[B,2,3,4] k"
+EINSUM = """s = Einsum<equation="%s">(q, k)  p = Softmax(s)
+    y = Einsum<equation="...ij, ...jd -> ...id">(p, v)"""
+
 EXAMPLES = {
+    "unstack-product": fused(
+        attention(STACKS % "-1,2,3,3", "", FIXED, "float[B,2,3,3] y"),
+        near_misses=[attention(STACKS % "-1,3,2,3", "", FIXED, "float[B,3,2,3] y")],
+    ),
     "fuse-attention": fused(
         masked("m = Identity(d)"),
+        attention(EINSUM % "bhid,bhjd->bhij"),
         masked("m = Add(mask, d)", "float[B,1,1,S] mask"),
         masked(f"m = Where(keep, d, {LOWEST})", "bool[S,S] keep"),
         masked("m = Where(hide, #-1e9, d)", "bool[B,1,S,1] hide"),
@@ -79,6 +90,7 @@ EXAMPLES = {
         near_misses=[
             attention(SCORES + "p = Softmax<axis=2>(d)  y = MatMul(p, v)"),
             masked("m = Neg(d)"),
+            attention(EINSUM % "bhid,bhjd->bhji"),
             masked("m = Where(keep, d, #-100)", "bool[S,S] keep"),
             attention(
                 SCORES + "m = Identity(d)" + WEIGHTED,

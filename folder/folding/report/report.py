@@ -28,6 +28,8 @@ class Report:
     """For "numba" and "numpy": the bytes of results by op type, deferred ones included."""
     assumptions: tuple[str, ...]
     decisions: tuple[Decision, ...]
+    warnings: tuple[str, ...]
+    """Where the result is not what the options ask for, or may not run."""
     _graphs: tuple[Graph, Graph] = field(repr=False, compare=False)
     """The original and the result, from which stories are worked out when asked for."""
 

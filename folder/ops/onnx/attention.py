@@ -42,12 +42,17 @@ def _joined(y: Array, like: Array) -> Array:
     return packed.astype(like.dtype)
 
 
+def _total_length(new: Shape, past: Fact | None) -> dims.Dim | None:
+    return new[2] if past is None else new[2] + past.shape[2] if past.shape else None
+
+
 def _attention_type(
     q: Fact,
     k: Fact,
     v: Fact,
     mask: Fact | None = None,
-    past: Fact | None = None,
+    past_keys: Fact | None = None,
+    past_values: Fact | None = None,
     *_: Fact | None,
     q_num_heads: int | None = None,
     kv_num_heads: int | None = None,
@@ -58,11 +63,11 @@ def _attention_type(
         return [tensor(dtype, None) for dtype in dtypes]
     batch, heads, length, _size = _by_heads(q.shape, q_num_heads)
     keys, values = _by_heads(k.shape, kv_num_heads), _by_heads(v.shape, kv_num_heads)
-    total = keys[2] if past is None else keys[2] + past.shape[2] if past.shape else None
+    total = _total_length(keys, past_keys)
     results = [
         (batch, heads, length, values[3]) if q.rank == 4 else (batch, length, heads * values[3]),
         (*keys[:2], total, keys[3]),
-        (*values[:2], total, values[3]),
+        (*values[:2], _total_length(values, past_values), values[3]),
         (batch, heads, length, total),
     ]
     return list(map(tensor, dtypes, results))

@@ -1,10 +1,12 @@
 """Attention. The core is fused first, and then takes in grouped heads, caches and layouts."""
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from folder.ir import dims
+from folder.ir.dims import Dim
 from folder.ops import roles
 from folder.ops.dialect import Unspellable
 from folder.rewriting.authoring import Builder, Operand, Result
@@ -45,13 +47,34 @@ def _scores(b: Builder, y: Operand, terms: int = _MOST_TERMS) -> _Scores | None:
         if found := _scores(b, x, terms - 1):
             return found._replace(inner=[*found.inner, y], terms=(*found.terms, term))
     x, scale, _, inner = affine(b, y, shifts=0)
-    if made_by(b, x, "MatMul"):
+    if _product(b, x):
         return _Scores(x, scale, [*inner, x])
     if (operands := made_by(b, x, "Tanh")) and scale > 0:
         product, factor, _, more = affine(b, operands[0], shifts=0)
-        if made_by(b, product, "MatMul"):
+        if _product(b, product):
             return _Scores(product, factor * scale, [*inner, x, *more, product], scale)
     return None
+
+
+def _product(b: Builder, y: Operand) -> Literal["plain", "transposed"] | None:
+    """How the second operand stands, if `y` is a product of two stacks of matrices."""
+    if made_by(b, y, "MatMul"):
+        return "plain"
+    if len(made_by(b, y, "Einsum")) != 2:
+        return None
+    equation = attribute(b, y, "equation").replace(" ", "")
+    first, result = equation.partition(",")[0], equation.partition("->")[2]
+    letters = first.removeprefix("...") + result[-1:]
+    if len(letters) < 3 or len(set(letters)) < len(letters):
+        return None
+    batch, (row, inner, column) = first[:-2], letters[-3:]
+    if equation == f"{first},{batch}{inner}{column}->{batch}{row}{column}":
+        return "plain"
+    return (
+        "transposed"
+        if equation == f"{first},{batch}{column}{inner}->{batch}{row}{column}"
+        else None
+    )
 
 
 def _maskings(b: Builder, y: Operand) -> list[tuple[Operand, Term]]:
@@ -79,14 +102,14 @@ def _softmax(b: Builder, p: Operand) -> tuple[Operand, list[Operand], bool]:
 
 
 @fusion(
-    "(p := (Softmax | Cast | Where)(*_, **_)) @ v",
+    "(MatMul | Einsum)(p := (Softmax | Cast | Where)(*_, **_), v, **_)",
     assumes="no fused Attention gets an empty batch or sequence, and its scores are finite and"
     " far smaller than the numbers that mask them",
 )
 def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     """softmax(q kᵀ scale + mask) v is Attention."""
     weights, inner, zeroes = _softmax(b, p)
-    if not (operands := made_by(b, weights, "Softmax")):
+    if not (operands := made_by(b, weights, "Softmax")) or _product(b, b.root) != "plain":
         return None
     masked, precision = operands[0], None
     if weights.dtype != v.dtype:
@@ -98,6 +121,10 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     (q, q_scale, *_), (keys, k_scale, *_) = (
         affine(b, x, shifts=0) for x in b.operands(scores.product)
     )
+    if _product(b, scores.product) == "transposed":
+        k, keys = keys, b.op("Transpose", keys, perm=_swapped(len(keys.shape)))
+    else:
+        k = None
     scale, rank = scores.scale * q_scale * k_scale, len(masked.shape)
     if attribute(b, weights, "axis") not in (-1, rank - 1):
         return f"{_LIKE} its Softmax is not over the keys"
@@ -106,7 +133,7 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     reason = too_precise("Attention", v.dtype) or _misfit(q, keys, v, masked)
     if reason := reason or other_reader(b, "Attention", [*inner, *scores.inner]):
         return reason
-    k = _untransposed(b, keys)
+    k = k or _untransposed(b, keys)
     attrs: dict[str, Any] = {"scale": scale, "softcap": scores.softcap}
     attrs |= {"softmax_precision": precision}
     attrs |= {"q_num_heads": 1, "kv_num_heads": 1} if rank == 3 else {}
@@ -131,7 +158,7 @@ def _misfit(q: Operand, keys: Operand, v: Operand, masked: Operand) -> str | Non
         return f"{_LIKE} its queries may have fewer heads than its keys"
     keeps_keys = keys.shape[-1] == v.shape[-2] or is_whole(keys.shape[-1], masked.shape[-1])
     if masked.shape[:-1] != q.shape[:-1] or not keeps_keys:
-        return f"{_LIKE} its mask may be larger than its scores"
+        return f"{_LIKE} its mask may be larger than its scores: name their dims alike"
     return None
 
 
@@ -141,13 +168,19 @@ def _swapped(rank: int) -> tuple[int, ...]:
 
 def _untransposed(b: Builder, keys: Operand) -> Operand:
     """PyTorch transposes keys as a stack of matrices, between two views."""
-    stack = viewed(b, keys) or keys
-    if stack.shape[-2:] == keys.shape[-2:] and permutation(b, stack) == _swapped(len(stack.shape)):
+    stack, wanted = viewed(b, keys) or keys, (*keys.shape[:-2], *keys.shape[:-3:-1])
+    is_swap = permutation(b, stack) == _swapped(len(stack.shape))
+    if is_swap and tuple(map(_if_filled, stack.shape[-2:])) == keys.shape[-2:]:
         k = b.operands(stack)[0]
         with suppress(Unspellable):
-            source = k if stack == keys else viewed(b, k) or k
-            return b.reshape(source, (*keys.shape[:-2], *k.shape[-2:]))
+            return b.reshape(k if stack == keys else viewed(b, k) or k, wanted)
     return b.op("Transpose", keys, perm=_swapped(len(keys.shape)))
+
+
+def _if_filled(size: Dim) -> Dim:
+    """What a dim of a Reshape's result is, given that its target has no 0."""
+    atom = dims.atom_of(size)
+    return atom.operands[0] if atom and atom.function is dims.unless_zero else size
 
 
 def _is_plain(b: Builder, q: Operand) -> bool:

@@ -23,8 +23,8 @@ from folder_kernels.dtypes import HALVES
 
 _LAYER, _RMS, _GROUP = "LayerNormalization", "RMSNormalization", "GroupNormalization"
 _NORMALIZED = f"(y := ({_LAYER} | {_GROUP})(x, gain, bias, **_) | {_RMS}(x, gain, **_))"
-_LARGEST_FLOOR = float(np.float32(1e-12))
-"""PyTorch's. A larger floor under a norm changes the results for vectors that do occur."""
+_LARGEST_FLOOR = 1.001e-12
+"""PyTorch's and Keras's. A larger floor under a norm changes the results for vectors that occur."""
 
 
 class _Deviation(NamedTuple):
@@ -92,7 +92,8 @@ def fuse_rms_normalization(b: Builder, x: Operand, divisor: Operand) -> Result:
 
 @fusion(
     f"role.View(y := (InstanceNormalization | {_LAYER})(groups := role.View(x), gain, bias, **_))",
-    assumes="no fused GroupNormalization gets an empty tensor",
+    assumes="no fused GroupNormalization gets an empty tensor, or a group whose mean is far larger"
+    " than its deviation",
 )
 def fuse_group_normalization(
     b: Builder, x: Operand, groups: Operand, y: Operand, gain: Operand, bias: Operand | None = None

@@ -1,8 +1,8 @@
-"""Canonicalisation: one spelling for the parts of a normalisation. None of these adds a node."""
+"""Canonicalisation: one spelling for the parts of a layer. None of these adds a node."""
 
 from folder.rewriting.authoring import Builder, Operand, Result
 from folder.rules.fusions.reading import fusion, made_by, scalar
-from folder.rules.fusions.statistics import reduction
+from folder.rules.fusions.statistics import centered, reduction, squared
 
 
 @fusion("(x * (Reciprocal(root := Sqrt(_)) | (1 / (root := Sqrt(_))))) | (x * v ** -0.5)")
@@ -50,6 +50,38 @@ def center_before_scaling(
         return None
     y = b.op("Mul", b.op("Sub", x, mean), factor)
     return b.op("Add", y, bias) if bias else y
+
+
+@fusion("(square - mean * mean) | (square - mean ** 2)")
+def variance_about_mean(b: Builder, square: Operand, mean: Operand) -> Result:
+    """mean(x²) - mean(x)² = mean((x - mean(x))²), which is how Keras takes a variance."""
+    first, second = (reduction(b, each, "ReduceMean") for each in (mean, square))
+    if not first or not second or first.axes != second.axes or squared(b, second.x) != first.x:
+        return None
+    if (earlier := centered(b, first.x)) and earlier.axes == first.axes:
+        return square  # The mean has been taken away, and only its rounding error is left.
+    if not (b.has_single_use(square) and b.has_single_use(second.x)):
+        return None
+    d = b.op("Sub", first.x, mean)
+    return b.op("ReduceMean", b.op("Mul", d, d), axes=first.axes)
+
+
+@fusion("Max(v, 0) | Relu(v)")
+def drop_floor_of_variance(b: Builder, v: Operand) -> Result:
+    """A mean of squares is not negative."""
+    mean = reduction(b, v, "ReduceMean")
+    return v if mean and squared(b, mean.x) else None
+
+
+@fusion("role.View(y := role.View(left) @ role.View(right))")
+def unstack_product(b: Builder, y: Operand, left: Operand, right: Operand) -> Result:
+    """MatMul takes several batch dims, which tf2onnx makes one."""
+    (first, second), batch = b.operands(y), b.root.shape[:-2]
+    pairs = (left, first), (right, second), (b.root, y)
+    fits = all(
+        x.shape == (*batch, *stack.shape[1:]) and len(stack.shape) == 3 for x, stack in pairs
+    )
+    return b.op("MatMul", left, right) if fits and batch else None
 
 
 def _is_variance(b: Builder, v: Operand) -> bool:
