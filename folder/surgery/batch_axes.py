@@ -337,6 +337,17 @@ def _reduction(site: Site) -> Axis:
     return axis if len(site.result_shape()) == rank else _without(axis, used, rank)
 
 
+@_serves("SplitToSequence")
+def _split_to_sequence(site: Site) -> Axis:
+    rank, used = len(site.shape(0)), _setting(site, "axis", default=0)
+    axis = _apart(_only(site), used, rank)
+    keeps_rank = any(site.node.inputs[1:]) or site.node.attrs.get("keepdims", 1)
+    return axis if keeps_rank else _without(axis, used, rank)
+
+
+_serves("SequenceAt")(_only)
+
+
 @_serves("Gather", "Gather GatherV2")
 def _gather(site: Site) -> Axis:
     if site.node.attrs.get("batch_dims"):

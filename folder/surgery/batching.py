@@ -106,7 +106,11 @@ class Batcher:
         self.inserter.set_operand(position, new)
 
     def scale(self, position: int, at: int) -> None:
-        self.inserter.set_operand(position, self._scaled(position, at))
+        sizes: Any = self.node.inputs[position]
+        if len(length := sizes.fact.static_shape or ()) != 1:
+            raise Unproved(f"the length of {sizes.name!r} is unknown")
+        factors = self._factors(length[0], at, sizes.fact.dtype)
+        self.inserter.set_operand(position, self.inserter.op("Mul", sizes, factors))
 
     def offset(self, position: int, kept: Sequence[int] | None, step: Sequence[int]) -> None:
         if self.axes[position]:
@@ -143,12 +147,6 @@ class Batcher:
         elements[at] = self._sizes[dtype]
         return self.inserter.vector(elements, dtype)
 
-    def _scaled(self, position: int, at: int) -> Value:
-        sizes: Any = self.node.inputs[position]
-        if len(length := sizes.fact.static_shape or ()) != 1:
-            raise Unproved(f"the length of {sizes.name!r} is unknown")
-        return self.inserter.op("Mul", sizes, self._factors(length[0], at, sizes.fact.dtype))
-
     def _read_shape(self) -> None:
         node, axis = self.node, next(filter(None, self.axes))
         if node.op_type == "Rank":
@@ -179,24 +177,24 @@ class Batcher:
         if not (alone or merged):
             raise Unproved("no dim of its result is proved to hold the batch")
         result = (alone + merged)[0]._replace(chosen_at=None if len(alone) == 1 else node)
-        self.inserter.become_reshape(self._target(axis, result))
+        self._retarget(axis, result)
         return result
 
     def _is_exact(self, axis: Axis) -> bool:
         """Whether this view says which axis goes where."""
         return self.node.op_type in ("Unsqueeze", "ExpandDims") and not axis.chosen_at
 
-    def _target(self, old: Axis, new: Axis) -> Value:
-        shapes_ = self._grown(self.shape(0), old), self._grown(self.result_shape(), new)
-        if target := self.inserter.constant_target(*shapes_):
-            return target
+    def _retarget(self, old: Axis, new: Axis) -> None:
+        before, after = self._grown(self.shape(0), old), self._grown(self.result_shape(), new)
+        if target := self.inserter.constant_target(before, after):
+            return self.inserter.become_reshape(target)
         given = self.node.inputs[1] if self.op.role(roles.Reshape) else None
         elements = (given and shapes.vector(given.fact)) or ()
         size = elements[new.index] if elements else None
         # A 0 there would copy the whole batch.
         if size is None or not dims.is_positive(size) or elements[old.index :][:1] == (0,):
             raise Unproved("its target cannot be written for another batch")
-        return self._scaled(1, new.index)
+        return self.scale(1, new.index)
 
 
 def _shape_of(value: Value | None) -> Shape:

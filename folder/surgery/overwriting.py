@@ -138,9 +138,9 @@ def _without_shape(port: Port) -> Port | None:
 
 
 def _check_new_sizes(graph: Graph, changes: Sequence[Change]) -> None:
-    """A weight may fix a size. Of a dynamic dim we ask that one size besides the old is valid."""
+    """A weight may fix a size. A dynamic dim must be valid at twice or at half the old size."""
     refusals = []
-    for vary in (lambda old: 2 * old, lambda old: old // 2, lambda old: old - 1):
+    for vary in (lambda old: 2 * old, lambda old: old // 2):
         named: dict[Any, Dim] = {x.new: vary(x.old) for x in changes if isinstance(x.new, str)}
         if refusals and min(named.values(), default=0) < 2:  # type: ignore[type-var,operator]
             continue

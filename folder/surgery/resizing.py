@@ -85,18 +85,22 @@ class Resizer:
         """The result's shape, or None if the node is right as it is."""
         x: Any = node.inputs[0]
         old, regrouped, found = self.fact(x).shape, self._regrouped(node), inferred.shape
-        target = shapes.vector(self.fact(node.inputs[1])) if any(node.inputs[1:]) else ()  # type: ignore[arg-type]
-        if old is not None and found is not None and None not in found:
-            fits = -1 not in (target or ()) and dims.product(found) == dims.product(old)
-            if fits or found == regrouped:
-                return None
+        if old is not None and found is not None and found == regrouped:
+            return None
+        operand = node.inputs[1] if op.role(roles.Reshape) and node.inputs[1:] else None
+        target = shapes.vector(self.fact(operand)) if operand else ()
+        if operand in self.found and (target is None or None in target):
+            return None  # The model computes it from sizes, in a way that is not followed.
+        read = {atom for dim in target or () if dim is not None for atom in dims.unknowns(dim)}
+        changes = self._changes(node).values()
+        unread = [each for each in changes if not read.issuperset(dims.unknowns(each.new))]
+        if old is not None and not unread:
+            return None
         if old is not None and regrouped is not None:
             constant = self.inserter.constant_target(old, regrouped)
             self.inserter.become_reshape(constant or self._vector(regrouped, shapes.INT64))
             return regrouped
-        computed = any(value in self.found for value in node.inputs[1:])
-        takes_the_rest = -1 in (target or ()) and len(self._changes(node)) == 1
-        if op.role(roles.Reshape) and (computed or takes_the_rest):
+        if -1 in (target or ()) and len(unread) == 1 and unread[0].old not in (target or ()):
             return None
         raise Unproved("which dims of its result should follow is not proved")
 
@@ -118,6 +122,11 @@ class Resizer:
     def _sized(self, node: Node) -> Shape | None:
         """Ops other than views whose constant operands spell sizes."""
         changes, inputs = self._changes(node) if node.inputs[0] else {}, node.inputs
+        kernel = node.attrs.get("kernel_shape", ()) if node.op_type.endswith("Pool") else ()
+        if any(
+            axis in changes and changes[axis].old == size for axis, size in enumerate(kernel, 2)
+        ):
+            raise Unproved("its window may or may not mean the whole of a dim")
         position = {"Resize": 3, "Expand": 1, "BroadcastTo": 1, "Slice": 2}.get(node.op_type)
         sizes = inputs[position] if position and position < len(inputs) else None
         if not changes or sizes is None or sizes in self.found or not shapes.vector(sizes.fact):

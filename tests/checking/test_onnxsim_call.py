@@ -11,7 +11,8 @@ from folder.ops import registry
 from text_models import model, noise, ops
 
 TEXT = """(float[n,2,4,4] x, float[2] gain) => (float[n,2,4,4] y, int64[4] size) {
-    v = Sqrt(squares)  c = Conv(x, w)  y = BatchNormalization(c, gain, v, v, v)  size = Shape(x) }"""
+    v = Sqrt(squares)  c = Conv(x, w)  y = BatchNormalization(c, gain, v, v, v)
+    size = Shape(x) }"""
 
 
 def layer():

@@ -97,6 +97,11 @@ BATCHED = {
         "i = Reshape({0,3,0,1}, {1,2,2})  u = Gather<axis=1>(x, {0,2})  y = ScatterND(x, i, u)",
         0,
     ),
+    "sequence": (
+        "1,3,4",
+        "q = SplitToSequence<axis=1, keepdims=0>(x)  i = Squeeze({1})  y = SequenceAt(q, i)",
+        0,
+    ),
     "gather": ("1,3,4", "t = Transpose(x)  y = Gather(t, {2,0})", 2),
 }
 
@@ -187,6 +192,33 @@ def test_other_sizes_give_what_an_export_at_those_sizes_does(old, shape):
 def test_a_node_that_holds_on_to_the_old_size_is_named(body, size):
     with pytest.raises(folder.FolderError, match=r"from 4 to .* 'bad'"):
         overwritten(layer("2,4", body), 2, size)
+
+
+def test_a_pool_over_a_whole_dim_is_named():
+    original = layer("1,2,4,4", "[bad] y = AveragePool<kernel_shape=[4,4]>(x)")
+    with pytest.raises(folder.FolderError, match="'bad'"):
+        overwritten(original, 1, 2, 8, 8)
+
+
+def test_a_target_that_is_computed_from_the_new_size_stays():
+    body = """s = Shape<start=1>(x)  n = Div(s, {4})  t = Concat<axis=0>({2}, n, {4})
+        y = Reshape(x, t)"""
+    result = overwritten(layer("2,4", body), 2, "s")
+    assert run(result, {"x": noise(2, 12)})[0].shape == (2, 3, 4)
+
+
+def test_a_tensorflow_graph_gets_a_batch():
+    b = folder.GraphBuilder(dialect="tf")
+    x = b.input("x", "float32", (1, 2, 4))
+    joined = b.op("ConcatV2", b.constant(W["token"]), x, b.constant(np.int32(1)))
+    rows = b.op("Reshape", joined, b.constant(np.int32([3, 4])))
+    product = b.op("MatMul", rows, b.constant(W["w"]))
+    original = b.build(b.op("Reshape", product, b.constant(np.int32([1, 12]))))
+    graph = folder.fold(original, input_shapes={"x": [-1, 2, 4]}, overwrite_shapes=True).graph
+    batch = noise(3, 2, 4)
+    [got] = folder.evaluate(folder.from_graphdef(folder.to_graphdef(graph)), {"x": batch}).values()
+    want = [y[0] for each in batch for y in folder.evaluate(original, {"x": each[None]}).values()]
+    np.testing.assert_allclose(got, want, 1e-5, 1e-6)
 
 
 def test_without_the_option_a_declared_size_stays():

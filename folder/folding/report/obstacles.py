@@ -46,13 +46,15 @@ def skip_reasons(
         if not node.is_op:
             found = _of_source(node, policy, captured)
             passed_on[node] = found and found._replace(cause=found.cause or node.outputs[0].name)
-            shapes.note(node, node.outputs[0].name if captured is None else None)
+            if not node.is_constant and captured is None:
+                shapes.note(node, node.outputs[0].name)
             continue
         of_operands = [passed_on.get(value.node) if value else None for value in node.inputs]
         own, inherited = reasons.get(node), _firmest(of_operands)
-        sized = next((each.cause for each in of_operands if each and each.flag == _SHAPE), None)
-        shapes.note(node, sized, has_data_operands=any(map(_is_data, of_operands[1:])))
-        if role_of(node, graph.header, roles.ShapeOf) and (name := shapes.input_for(node)):
+        if shapes.has_new_dims(node):
+            sized = next((x.cause for x in of_operands if x and x.flag == _SHAPE), None)
+            shapes.note(node, None if any(map(_is_data, of_operands[1:])) else sized)
+        if name := shapes.input_for(node, graph.header):
             detail = f"it depends on the shape of the input {name!r}"
             inherited = SkipReason("input", detail, _SHAPE, name)
         if own and not inherited and own.reason != "interface":
@@ -61,7 +63,11 @@ def skip_reasons(
         else:
             passed_on[node] = inherited or own
         reason, detail, flag, cause, rule = own or inherited or _CANNOT_BE_STORED
-        if not own and (weight := _blocks_absorption(node, graph, of_operands)):
+        if (
+            not own
+            and len(of_operands) > 2
+            and (weight := _blocks_absorption(node, graph, of_operands))
+        ):
             reason, detail, flag, cause, rule = weight
         yield Decision(node.label, node.op_type, "stayed", detail, None, cause, reason, flag, rule)
         for body in node.bodies.values():
