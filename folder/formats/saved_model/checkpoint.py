@@ -15,6 +15,7 @@ from folder.formats.graphdef import messages
 from folder.formats.saved_model import index, schema
 from folder.ir.constants import SMALL_BYTES, Array, Constant, Deferred, DType, InMemory
 from folder.ir.data_files import DataFile
+from folder.ops.onnx.messages.py folder.ops.tf.types import decode_type
 from folder.ir.errors import DamagedData, FolderError
 
 Region: TypeAlias = tuple[tuple[int, int], ...]
@@ -113,7 +114,7 @@ class Checkpoint:
         return InMemory(constant.read()) if is_small else constant
 
     def _type(self, name: str, entry: Any) -> tuple[DType, Any]:
-        dtype, shape = messages.decode_type(entry.dtype), messages.decode_shape(entry.shape)
+        dtype, shape = decode_type(entry.dtype), messages.decode_shape(entry.shape)
         if isinstance(dtype, str):
             raise FolderError(f"cannot freeze {name!r}: folder holds no tensor of the type {dtype}")
         if shape is None or None in shape:

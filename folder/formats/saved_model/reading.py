@@ -19,6 +19,7 @@ from folder.formats.saved_model.freezing import Freezer, Variable
 from folder.formats.saved_model.nodes import Output, output_of
 from folder.formats.saved_model.restoring import Assignments, Made, Restored
 from folder.ir.constants import Constant
+from folder.ops.onnx.messages.py folder.ops.tf.types import decode_type
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.nodes import constant_node
@@ -155,7 +156,7 @@ class _Model:
         if not isinstance(origin := self.restored.origins.get(name), Restored):
             raise FolderError(f"the variable {name!r} is not restored from the checkpoint as it is")
         constant = self._checkpoint.tensor(*origin)
-        dtype = messages.decode_type(node.attr["dtype"].type)
+        dtype = decode_type(node.attr["dtype"].type)
         shape = messages.decode_shape(node.attr["shape"].shape) if "shape" in node.attr else None
         fits = not shape or (
             len(shape) == len(constant.shape)
