@@ -16,11 +16,13 @@ from folder.formats.onnx import encoding, reading
 from folder.ir.collector import collector_paused
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
+from folder.ir.keywords import suggests_options
 from folder.ops.onnx_package import ModelProto
 
 _Model = TypeVar("_Model")
 
 
+@suggests_options
 def load(path: str | os.PathLike[str], *, signature: str | None = None) -> Graph:
     """Read an ONNX model or a frozen GraphDef, binary or text, or a SavedModel's directory.
 
@@ -30,6 +32,7 @@ def load(path: str | os.PathLike[str], *, signature: str | None = None) -> Graph
     return models.load(Path(path), signature)
 
 
+@suggests_options
 def save(
     graph: Graph,
     path: str | os.PathLike[str],
@@ -69,6 +72,7 @@ def _conversions(model: Any) -> tuple[Callable[[Any], Graph], Callable[[Graph], 
     return _decoded, to_onnx
 
 
+@suggests_options
 def infer(
     graph: Graph,
     *,

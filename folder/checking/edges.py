@@ -1,4 +1,8 @@
-"""Inputs at which a model changes course, and that random draws would seldom or never hit."""
+"""Inputs at which a model changes course, and that random draws would seldom or never hit.
+
+These are sizes and values on either side of a constant that either model compares them with or
+clips them to, even in a body or a function; sequences of 1 and of 6 items; and an empty optional.
+"""
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence

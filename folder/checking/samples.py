@@ -1,4 +1,12 @@
-"""Inputs that suit their use: ids within their table, masks, and switches that take each branch."""
+"""Inputs that suit their use: ids within their table, masks, and switches that take each branch.
+
+A float is standard normal. An integer that indexes tables covers the smallest of them. One with
+`len` or `length` in its name runs from 1 to the second dim of the other inputs, and any other from
+-9 to 9, or over its whole range if it has 8 bits. With `mask` in its name, but not `masked`, each
+row of an input is ones and then zeros. A single bool, or a single integer that is tested for
+equality with constants, takes each case and one other. An input with a default gets that, and once
+another value.
+"""
 
 import itertools
 import math

@@ -2,7 +2,12 @@
 
 A model does not declare which sizes it needs: an image 48 high, or a mask as long as the past and
 the new tokens together. So sizes are searched for. A change that moves the failure to another node
-is progress, and the search goes on from the failure that lies deepest in the model.
+is progress, and the search goes on from the failure that lies deepest in the model. It makes dims
+equal, sets one to the sum or difference of two others, and grows them through common sizes and
+those of the weights.
+
+From the accepted sizes, each dim in turn becomes 1, larger and 0, and all dims become 1 and 4. A
+variation that the original refuses is tried again with the other dims adjusted.
 """
 
 import heapq

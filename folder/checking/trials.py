@@ -1,4 +1,10 @@
-"""The inputs that a check runs, each with the original's results."""
+"""The inputs that a check runs, each with the original's results.
+
+If the original refuses the usual values or gives NaN or infinity, small positive ones are tried,
+then integers that are all 1, then all 0. Each setting of the switches runs at all sizes. Further
+runs at the first accepted sizes have floats of both signs even if they give NaN, the same values
+mirrored, floats and masks 32 times as large, and edge values. Their refusals are not listed.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial

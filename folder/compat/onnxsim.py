@@ -53,8 +53,12 @@ _ONLY_AS_DEFAULT: dict[str, tuple[Any, str]] = {
 }
 """Arguments with the one value that can be honoured, and what to do instead."""
 _SKIPS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("fuse_bn_into_conv", "fuse_add_bias_into_conv"), ("absorption",)),
+    **dict.fromkeys(("fuse_bn_into_conv", "fuse_add_bias_into_conv"), ("absorption", "scales")),
     **dict.fromkeys(("extract_constant_to_initializer", "fuse_qkv"), ()),
+    "fuse_matmul_add_bias_into_gemm": ("products", "absorption"),
+    "fuse_transpose_into_gemm": ("products",),
+    "fuse_consecutive_transposes": ("layout", "transposes", "reshapes"),
+    "fuse_consecutive_slices": ("slices",),
     "fuse_pad_into_conv": ("pad-within-convolution",),
     "eliminate_duplicate_initializer": ("merge-constants",),
     "eliminate_common_subexpression": ("merge-calls",),

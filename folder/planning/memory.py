@@ -14,6 +14,7 @@ from folder.evaluation.inputs import specialize_inputs
 from folder.ir.collector import collector_paused
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
+from folder.ir.keywords import suggests_options
 from folder.ir.nodes import Node, Value
 from folder.planning.arena import Layout, Packer
 from folder.planning.execution import Execution, Program
@@ -132,6 +133,7 @@ def _listed(fields: dict[str, Any]) -> dict[str, Any]:
     return {key: list(x) if isinstance(x, tuple) else x for key, x in fields.items()}
 
 
+@suggests_options
 def plan_memory(
     graph: Graph,
     *,

@@ -93,7 +93,7 @@ def _carry(graph: Graph, carrier: Batcher | Resizer, changes: Sequence[Change]) 
         if not carrier.reaches(node):
             continue
         if node.bodies or node.function:
-            raise _refusal(changes, node, "folder does not follow a size into a body or a function")
+            raise _refusal(changes, node, "it has a body or a function; a plain fold may inline it")
         if not node.is_op or (op := lookup(node, graph.header)) is None:
             raise _refusal(changes, node, "folder does not know this op")
         try:

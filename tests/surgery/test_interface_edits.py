@@ -151,3 +151,5 @@ def test_an_unknown_option_suggests_the_nearest():
         folder.simplify(model(TEXT), input_shape={})
     with pytest.raises(TypeError, match="did you mean 'feeds'"):
         folder.check(model(TEXT), model(TEXT), feed={})
+    with pytest.raises(folder.FolderError, match="did you mean 'external_data'"):
+        folder.save(folder.from_onnx(model(TEXT)), "unwritten.onnx", external=True)
