@@ -231,6 +231,37 @@ def transposes(count):
     return Sketch(nodes, {"flat": np.int64([-1])}, {"in": [2, 3]})
 
 
+def _branching(count, first, inner):
+    """Each output of a Split of x1, and x1 itself as often, goes through the `inner` ops."""
+    count //= 2 * len(inner)
+    nodes, ends = [first, node("Split", ["x1"], _names("r", count), num_outputs=count)], []
+    for i, x in enumerate([*_names("r", count), *["x1"] * count]):
+        for op in inner:
+            nodes.append(node(op, [x, f"w{i}"][: 1 + (op == "Mul")], [x := f"{op}{i}"]))
+        ends.append(f"end{i}")
+        nodes.append(node("ReduceMax", [x], ends[-1:]))
+    weights = {f"w{i}": np.float32(2 + i / count) for i in range(2 * count)}
+    shape = [count, 2, 1] if first.op_type == "Flatten" else [2, count]
+    return Sketch([*nodes, node("Max", ends, ["y"])], weights, {"x0": shape})
+
+
+def scaled_branches(count):
+    """Scales that seek a layer above them, through one view and one Split."""
+    return _branching(count, node("Flatten", ["x0"], ["x1"]), ["Mul"])
+
+
+def transposed_branches(count):
+    """One Transpose, and one that undoes it on each of many branches."""
+    return _branching(count, node("Transpose", ["x0"], ["x1"]), ["Mul", "Transpose"])
+
+
+def nested_slices(count):
+    """Each Slice drops one element of the one before."""
+    count //= 2
+    nodes = [node("Slice", [f"x{i}", "one", "end"], [f"x{i + 1}"]) for i in range(count)]
+    return Sketch(nodes, {"one": np.int64([1]), "end": np.int64([count + 1])}, {"x0": [count + 1]})
+
+
 def nested_concats(count):
     """Each Concat adds one operand to the one before."""
     nodes = [node("Concat", [f"x{i}", "x0"], [f"x{i + 1}"], axis=0) for i in range(count)]
@@ -317,6 +348,7 @@ DIRECTIONS = {
             names,
         ),
         *(deferred_chain, deferred_ladder, scales, transposes, nested_concats, slices, gathers),
+        *(nested_slices, scaled_branches, transposed_branches),
         *(tf_controls, tf_switches, tf_results),
     )
 }
