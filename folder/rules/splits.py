@@ -30,7 +30,7 @@ def _siblings(b: Builder) -> Pieces:
         return {}
     seen.add(key)
     found, size = [], own.source.shape[own.axis]
-    for reader in b.scope.graph.successors(own.source.ref.node):
+    for reader, _ in b.scope.graph.uses_of(own.source.ref):
         piece = len(reader.outputs) == 1 and piece_of(b, y := b.operand(reader.outputs[0]))
         if piece and piece[:2] == own[:2] and len(y.shape) == len(root.shape):
             found.append((y, piece))

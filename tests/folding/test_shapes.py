@@ -128,7 +128,7 @@ def test_a_sequence_read_at_constant_positions_becomes_a_split(opset, keepdims):
         "float[?,?,?]" if keepdims else "float[?,?]",
         opset=opset,
     )
-    expected = {"Split": 1, "Sub": 1} | ({} if keepdims else {"Squeeze": 2})
+    expected = {"Sub": 1} | ({"Split": 1} if keepdims else {"Gather": 2})
     assert ops(folded(original, *SIZES[:2])[0]) == expected
 
 
