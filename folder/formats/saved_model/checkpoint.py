@@ -15,8 +15,8 @@ from folder.formats.graphdef import messages
 from folder.formats.saved_model import index, schema
 from folder.ir.constants import SMALL_BYTES, Array, Constant, Deferred, DType, InMemory
 from folder.ir.data_files import DataFile
-from folder.ops.onnx.messages.py folder.ops.tf.types import decode_type
 from folder.ir.errors import DamagedData, FolderError
+from folder.ops.tf.types import decode_type
 
 Region: TypeAlias = tuple[tuple[int, int], ...]
 """A start and a length for each axis. A length of -1 is the whole axis."""

@@ -19,10 +19,10 @@ from folder.formats.saved_model.freezing import Freezer, Variable
 from folder.formats.saved_model.nodes import Output, output_of
 from folder.formats.saved_model.restoring import Assignments, Made, Restored
 from folder.ir.constants import Constant
-from folder.ops.onnx.messages.py folder.ops.tf.types import decode_type
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.nodes import constant_node
+from folder.ops.tf.types import decode_type
 
 _OWN_FILES = ("saved_model.pb", "saved_model.pbtxt", "fingerprint.pb", "keras_metadata.pb")
 _OWN_FOLDERS = ("variables", "assets", "assets.extra", "debug")
