@@ -5,7 +5,7 @@ import folder
 from checking.check_models import model
 
 LAYER = """(float[n,40] x) => (float[n,40] y, float[?,?] z, float[40] u)
-    <float k = {3}, int64[2] big = {999, 40}, float[1] f = {1}, int64 far = {5}> {
+    <float k = {3}, int64[2] big = {999, 40}, float[2] f = {1, 2}, int64 far = {5}> {
     [turn] t = Transpose(w)  [scale] s = Mul(t, k)  [product] p = MatMul(x, s)
     [copy] c = Identity(p)  [act] y = Relu(c)
     [fill] full = Expand(k, big)  [join] z = Concat<axis=0>(full, x)
