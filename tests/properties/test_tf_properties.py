@@ -1,0 +1,63 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import folder
+import properties_of_tf_folding as properties
+from folder.testing import assert_equivalent, graphs
+from folder.testing.config import Config
+
+
+@pytest.mark.parametrize(
+    "case_of",
+    [properties.Case, pytest.param(properties.TensorFlowCase, marks=pytest.mark.tensorflow)],
+)
+def test_every_property(case_of):
+    config = Config.of(dialect="tf")
+    for seed in range(120):
+        case = case_of(config.build(config.draw(seed)), seed)
+        for check in [*properties.AGAINST_THE_JUDGE, *properties.OTHERS[:-1]]:
+            try:
+                check(case)
+            except Exception as error:
+                error.add_note(
+                    f"python benchmarks/fuzz.py --tensorflow --all --count 1 --seed {seed}"
+                )
+                raise
+
+
+def test_every_step_finds_operands():
+    config = Config.of(dialect="tf", max_steps=1)
+    for name, step in config.steps.items():
+        specs = (config.draw(seed) for seed in range(50))
+        examples = (
+            config.build(s._replace(steps=(s.steps[0]._replace(name=name),))) for s in specs
+        )
+        assert any(len(example.model.node) > 1 for example in examples), (name, step.op)
+
+
+@settings(max_examples=30)
+@given(graphs(dialect="tf"), st.booleans())
+def test_a_printed_example_can_be_pasted_and_compared(example, absorb):
+    pasted = {}
+    exec(repr(example), pasted)
+    assert_equivalent(example, pasted["model"])
+    assert_equivalent(example, folder.fold(example.graph, absorb=absorb).graph)
+
+
+@settings(max_examples=50)
+@given(graphs(dialect="tf", ops=["Switch", "Merge", "Identity", "Neg", "Enter"], dynamic=False))
+def test_the_choices_hold(example):
+    leaves = {"Const", "Placeholder", "PlaceholderWithDefault"}
+    assert {node.op for node in example.model.node} <= {
+        "Switch",
+        "Merge",
+        "Identity",
+        "Neg",
+        *leaves,
+    }
+    for node in example.model.node:
+        if node.op == "Placeholder":
+            shape = node.attr["shape"].shape
+            assert not shape.unknown_rank
+            assert all(dim.size >= 0 for dim in shape.dim)
