@@ -1,5 +1,6 @@
 """Assertions about passes and ops."""
 
+import copy
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -45,6 +46,8 @@ def mismatches(original: Example | Model, changed: Model, **options: Any) -> Seq
         return check(_checkable(original), _checkable(changed), **options).mismatches
     model = original.model if isinstance(original.model, ModelProto) else original.graph
     own = {"feeds": original.feeds, "rtol": 0, "atol": max(original.atol.values())}
+    if original.may_lose_inputs:
+        changed = _with_inputs_of(original.model, changed)
     try:
         changed = _checkable(changed)
     except FolderError as error:
@@ -53,6 +56,25 @@ def mismatches(original: Example | Model, changed: Model, **options: Any) -> Seq
         return check(model, changed, **own | options).mismatches
     except NothingCompared:
         return ()  # Types, shapes and NaNs did agree. An example may well give nothing else.
+
+
+def _with_inputs_of(original: Any, changed: Any) -> Any:
+    """`changed`, with the inputs that it lacks put back."""
+    if isinstance(original, ModelProto) and isinstance(changed, ModelProto):
+        changed = copy.deepcopy(changed)
+        graph = changed.graph
+        names = {each.name for each in (*graph.input, *graph.initializer)}
+        names.update(name for node in graph.node for name in node.output)
+        for at, info in enumerate(original.graph.input):
+            if info.name not in names:
+                graph.input.insert(at, info)
+    elif _is_graphdef(original) and _is_graphdef(changed):
+        changed = type(original).FromString(changed.SerializeToString())
+        names = {node.name for node in changed.node}
+        changed.node.extend(
+            x for x in original.node if x.op == "Placeholder" and x.name not in names
+        )
+    return changed
 
 
 def _checkable(model: Any) -> Any:

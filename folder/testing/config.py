@@ -34,6 +34,8 @@ class GraphOptions(TypedDict, total=False):
     dialect: Literal["onnx", "tf"]
     ops: Collection[str] | None
     """The only op types that occur, besides `custom_ops`."""
+    skip_ops: Collection[str]
+    """Op types that do not occur."""
     custom_ops: Collection[str]
     """Calls of registered ops, such as "lab.Repeat(x, times=2)"."""
     dtypes: Collection[DTypeLike] | None
@@ -91,11 +93,15 @@ class Config:
             if name not in GraphOptions.__optional_keys__:
                 raise unknown_name("graphs", name, "option", GraphOptions.__optional_keys__)
         dialect, ops = options.get("dialect", "onnx"), options.get("ops")
-        for name in ("ops", "custom_ops"):
+        for name in ("ops", "skip_ops", "custom_ops"):
             if isinstance(text := options.get(name), str):
                 raise FolderError(f"{name} takes a list: write [{text!r}]")
-        if unknown := sorted(set(ops) - op_names()) if ops else None:
-            raise unknown_name("ops", unknown[0], "op type", op_names())
+        skipped = options.get("skip_ops", ())
+        for name, given in (("ops", ops), ("skip_ops", skipped)):
+            if given and (unknown := sorted(set(given) - op_names())):
+                raise unknown_name(name, unknown[0], "op type", op_names())
+        if skipped:
+            ops = set(op_names() if ops is None else ops) - set(skipped)
         if (max_steps := options.get("max_steps", 10)) < 1:
             raise FolderError(f"max_steps must be at least 1, not {max_steps!r}")
         config = cls(

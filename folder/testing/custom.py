@@ -79,7 +79,8 @@ def add_call(g: BaseGenerator, call: Call, format: Format) -> None:
     results = [_computed(call, arrays) for arrays in feeds]
     require(len(set(map(len, results))) == 1)
     errors = [_errors(call, operands, *pair) for pair in zip(feeds, results)]
-    names = g.custom_node(call.op.domain, call.op.name, operands, len(results[0]), call.attrs)
+    gives = tuple(array.dtype for array in results[0])
+    names = g.custom_node(call.op.domain, call.op.name, operands, gives, call.attrs)
     for name, arrays, error in zip(names, zip(*results), np.max(errors, 0)):
         require(len({array.dtype for array in arrays}) == 1)
         y = g.result(name, arrays[0].dtype, [a.shape for a in arrays], _bounds(arrays, error))

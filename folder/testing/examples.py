@@ -30,6 +30,8 @@ class Example:
     feeds: Sequence[Mapping[str, Array]]
     atol: Mapping[str, float]
     """For each output, how far apart rounding can put two correct results. Mostly 0."""
+    may_lose_inputs: bool = False
+    """An equivalent model may lack inputs that it no longer reads."""
 
     @property
     def outputs(self) -> list[str]:

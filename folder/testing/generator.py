@@ -177,9 +177,14 @@ class BaseGenerator(ABC):
 
     @abstractmethod
     def custom_node(
-        self, domain: str, op: str, operands: Sequence[Tensor], count: int, attrs: Mapping[str, Any]
+        self,
+        domain: str,
+        op: str,
+        operands: Sequence[Tensor],
+        gives: DTypes,
+        attrs: Mapping[str, Any],
     ) -> list[str]:
-        """Like `node`, for a user's op."""
+        """Like `node`, for a user's op whose outputs have the types `gives`."""
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -450,10 +455,15 @@ class Generator(BaseGenerator):
         return outputs
 
     def custom_node(
-        self, domain: str, op: str, operands: Sequence[Tensor], count: int, attrs: Mapping[str, Any]
+        self,
+        domain: str,
+        op: str,
+        operands: Sequence[Tensor],
+        gives: DTypes,
+        attrs: Mapping[str, Any],
     ) -> list[str]:
         require(not self.closed)  # A function would have to import the domain.
-        inputs, outputs = [x.name for x in operands], [self.name() for _ in range(count)]
+        inputs, outputs = [x.name for x in operands], [self.name() for _ in gives]
         self.nodes.append(helper.make_node(op, inputs, outputs, domain=domain, **attrs))
         return outputs
 

@@ -31,7 +31,8 @@ class Format(NamedTuple):
         # `check` would make up values for a feed that is empty.
         feeds[0] = {each.name: each.arrays[0] for each in fed if not each.has_default} or feeds[0]
         atol = {x.name: 2 * x.bounds.error for x in outputs}
-        return Example(self.model(g, outputs, needed), feeds, atol)
+        may_lose_inputs = not g.model.hazards.interface_quirks
+        return Example(self.model(g, outputs, needed), feeds, atol, may_lose_inputs)
 
 
 def _upstream(outputs: Sequence[Tensor], operands: Mapping[str, Sequence[str]]) -> set[str]:

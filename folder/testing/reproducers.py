@@ -33,7 +33,7 @@ here = Path(__file__).parent
 {setup}
 model = {message}.FromString((here / "{file}").read_bytes())
 feeds = {feeds}
-example = Example(model, feeds, atol={atol!r})
+example = Example(model, feeds, atol={atol!r}, may_lose_inputs={may_lose_inputs})
 
 faulthandler.enable()
 {timer}given = copy.deepcopy(model)
@@ -83,6 +83,7 @@ def write(
         setup="\n".join(setup),
         feeds=feeds_literal(example.feeds),
         atol=dict(example.atol),
+        may_lose_inputs=example.may_lose_inputs,
         timer=timer * (failure.kind == HANGS),
         **words,
     ).encode()

@@ -1,5 +1,6 @@
 """Making a failing example smaller."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -7,6 +8,7 @@ from folder.testing.config import Config, ModelSpec
 from folder.testing.examples import Example
 
 _F = TypeVar("_F")
+_SEEDS = 16
 
 
 def shrink(
@@ -19,7 +21,7 @@ def shrink(
     example = config.build(spec)
     assert example is not None
     tried = {_key(example)}
-    for candidates in (_simpler_steps, _single_outputs):
+    for candidates in (_simpler_steps, _other_seeds, _single_outputs):
         pending = candidates(config, spec)
         while (candidate := next(pending, None)) is not None:
             smaller = config.build(candidate)
@@ -46,6 +48,23 @@ def _simpler_steps(config: Config, spec: ModelSpec) -> Iterator[ModelSpec]:
         options += [[step._replace(reuses=False)]] * step.reuses
         for instead in [[]] * (len(steps) > 1) + options:
             yield spec._replace(steps=(*steps[:at], *instead, *steps[at + 1 :]))
+
+
+def _other_seeds(config: Config, spec: ModelSpec) -> Iterator[ModelSpec]:
+    """The same steps can make fewer nodes or smaller tensors. The smallest models come first."""
+
+    def size(each: ModelSpec) -> float:
+        example = config.build(each)
+        return example.model.ByteSize() if example else math.inf
+
+    steps, now = spec.steps, size(spec)
+    specs = [
+        spec._replace(steps=(*steps[:at], step._replace(seed=seed), *steps[at + 1 :]))
+        for at, step in enumerate(steps)
+        for seed in range(_SEEDS)
+    ]
+    sizes = {each: size(each) for each in specs}
+    yield from sorted((each for each in specs if sizes[each] < now), key=sizes.__getitem__)
 
 
 def _single_outputs(config: Config, spec: ModelSpec) -> Iterator[ModelSpec]:

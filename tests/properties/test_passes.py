@@ -84,11 +84,11 @@ def on_transposes(action):
 def test_a_dead_process_is_a_failure_that_is_shrunk(tmp_path, action, words):
     message, saved = failure_of(on_transposes(action), tmp_path, timeout=1)
     assert message.startswith(f"the pass {words}")
-    assert "test_passes.py" in message.split("\n\n")[0]
+    assert "in <lambda>" in message.split("\n\n")[0]
     assert op_types(onnx.load(saved / "model.onnx")) == ["Transpose"]
     run = repeated(saved)
     assert run.returncode
-    assert "test_passes.py" in run.stderr
+    assert "in <lambda>" in run.stderr
 
 
 def test_an_error_stays_text_in_the_script(tmp_path):
@@ -117,6 +117,22 @@ def test_a_switch_keeps_one_fault_from_hiding_the_next(tmp_path):
     message, saved = failure_of(two_faults, tmp_path, interface_quirks=False, **options)
     assert message.startswith("the pass raises RuntimeError")
     assert op_types(onnx.load(saved / "model.onnx")) == ["Concat"] * 3
+
+
+def test_without_quirks_a_pass_may_drop_an_input_that_it_has_made_unused(tmp_path):
+    def drop_unused_inputs(model):
+        model = folder.simplify(model)
+        read = {name for node in model.graph.node for name in node.input}
+        read.update(each.name for each in model.graph.output)
+        unused = [info for info in model.graph.input if info.name not in read]
+        for info in unused:
+            model.graph.input.remove(info)
+            (tmp_path / "dropped").touch()
+        return model
+
+    options = {"ops": ["Shape", "Size"], "dynamic": False, "max_examples": 20}
+    assert_pass_holds(drop_unused_inputs, interface_quirks=False, **options)
+    assert (tmp_path / "dropped").exists()
 
 
 def test_a_tensorflow_pass_gets_the_outputs(tmp_path):

@@ -62,6 +62,11 @@ def test_no_cast_leaves_the_chosen_types(example):
     assert {node.attribute[0].i for node in example.model.graph.node} <= {6, 7}
 
 
+@given(graphs(skip_ops=["Shape", "Add", "Cast"]))
+def test_skipped_ops_do_not_occur(example):
+    assert not op_types(example) & {"Shape", "Add", "Cast"}
+
+
 @given(graphs(control_flow=False))
 def test_control_flow_can_be_left_out(example):
     assert not op_types(example) & {"If", "Loop", "Scan"}
@@ -74,6 +79,9 @@ def test_control_flow_can_be_left_out(example):
         *({"ops": ops} for ops in (["Reul"], "Relu", [])),
         *({"dtypes": dtypes} for dtypes in ([], ["complex64"])),
         {"opsets": [6]},
+        {"skip_ops": ["Reul"]},
+        {"dialect": "torch"},
+        {"dialect": "tf", "opsets": [18]},
         {"max_steps": 0},
     ],
 )

@@ -14,7 +14,16 @@ from folder.ir.constants import Array, DType
 from folder.ir.nodes import plain_attribute
 from folder.ops.tf.domain import TF
 from folder.testing.bounds import Bounds, Rejected, require
-from folder.testing.generator import INT32, INT64, BaseGenerator, Fed, Model, Tensor, is_static
+from folder.testing.generator import (
+    INT32,
+    INT64,
+    BaseGenerator,
+    DTypes,
+    Fed,
+    Model,
+    Tensor,
+    is_static,
+)
 from folder.testing.steps.catalog import Catalog
 
 STEPS = Catalog()
@@ -67,10 +76,18 @@ class TfGenerator(BaseGenerator):
         return output_names(name, count)
 
     def custom_node(
-        self, domain: str, op: str, operands: Sequence[Tensor], count: int, attrs: Mapping[str, Any]
+        self,
+        domain: str,
+        op: str,
+        operands: Sequence[Tensor],
+        gives: DTypes,
+        attrs: Mapping[str, Any],
     ) -> list[str]:
         require(not self.in_function)  # There an output goes by a name that only TensorFlow knows.
-        return output_names(self.add(op, [x.name for x in operands], **attrs), count)
+        first, *others = output_names(self.add(op, [x.name for x in operands], **attrs), len(gives))
+        require(not others or self.allows("Identity"))
+        # A GraphDef shows that an op has further outputs only where a node reads them.
+        return [first, *(self.add("Identity", [x], T=t) for x, t in zip(others, gives[1:]))]
 
     @staticmethod
     def can_wait_for(x: Tensor) -> bool:

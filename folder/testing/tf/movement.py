@@ -234,3 +234,9 @@ def exported(g: TfGenerator, op: str) -> None:
     """An output that is also read, or is an input or a constant."""
     require(g.model.hazards.interface_quirks)
     g.exported.append(g.pick())
+
+
+@step("Identity", 2)
+def unused_input(g: TfGenerator, op: str) -> None:
+    require(g.model.hazards.interface_quirks)
+    g.pool.remove(g.leaf(g.dtype(), [g.dim()], constant=0))
