@@ -208,7 +208,7 @@ class Checker:
             try:
                 return self._run(Eager(), folded, notes, locate)
             except Inconclusive as error:
-                raise Inconclusive(
+                raise type(error)(
                     f"{failure}; with evaluate, {error}" if failure else error
                 ) from None
 

@@ -103,7 +103,8 @@ class Visitor:
         if self._bypass(node, found) or self.merger.merge_call(node, op):
             return
         if not all(value.fact.known for value in node.outputs):  # What is known is final.
-            self._learn(node, self._computed(node, op, found.facts))
+            is_gate = op.role(roles.Gate)  # Which of its operands are alive is not known.
+            self._learn(node, found.facts if is_gate else self._computed(node, op, found.facts))
         contents = [value.fact.content for value in node.outputs]
         if any(content is not None for content in contents):
             if self.writer.offer(node):

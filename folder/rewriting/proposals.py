@@ -94,7 +94,8 @@ def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
     _check_place(scope, replaced, nodes, needed)
     _check_types(results, nodes, match)
     limit = _LOOKBACK + 4 * (len(nodes) + len(match.nodes))
-    dead = [node for node, _ in scope.dead_after(replaced, needed, limit, match.nodes)]
+    staying = {*needed, *scope.waited_for(replaced)}
+    dead = [node for node, _ in scope.dead_after(replaced, staying, limit, match.nodes)]
     if not rule.shares and any(node.is_op for node in nodes):
         for inner in match.nodes[1:]:
             if inner not in dead and inner not in needed and not inner.outputs[0].fact.known:

@@ -81,6 +81,13 @@ class Scope:
         """Whether any later node may be made to read `node`."""
         return self.anchors is None or not (self.is_anchored(node) or self.is_terminal(node))
 
+    def waited_for(self, replaced: Iterable[Node]) -> set[Node]:
+        """What replacements will keep alive, by the control edges that they take over."""
+        if not self.anchors:
+            return set()
+        waits = (wait for node in replaced for wait in self.anchors.inherited(node, ()))
+        return {wait for wait in waits if isinstance(wait, Node)}
+
     def dead_after(
         self,
         gone: Iterable[Node],

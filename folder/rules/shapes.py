@@ -69,9 +69,9 @@ def take_from_cheapest_source(b: Builder) -> Result:
         return None
     if not any(x and x.node.is_op and b.scope.has_single_use(x) for x in node.inputs):
         return None
-    best, most = None, 0
+    best, most, waited_for = None, 0, b.scope.waited_for([node])
     for new in _spellings(b, b.root):
-        needed = {x.node for x in new.inputs if x}
+        needed = {x.node for x in new.inputs if x} | waited_for
         dead = b.scope.dead_after([node], needed, _COUNTED)
         if (freed := sum(each.is_op for each, _ in dead)) > most:
             best, most = new, freed

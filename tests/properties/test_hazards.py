@@ -105,8 +105,10 @@ def special(example):
 
 @cache
 def examples(dialect, switch=None):
-    config = Config.of(dialect=dialect, **{switch: False} if switch else {})
-    return list(filter(None, (config.build(config.draw(seed)) for seed in range(120))))
+    """Of all ops, and of the few whose steps make the rarer hazards."""
+    options = {"dialect": dialect, **({switch: False} if switch else {})}
+    configs = Config.of(**options), Config.of(ops=["Identity", "Neg", "Shape", "If"], **options)
+    return list(filter(None, (c.build(c.draw(seed)) for c in configs for seed in range(80))))
 
 
 QUIRKS = {"default", "unused input", "input as output", "constant as output"}

@@ -1,0 +1,33 @@
+"""Small cases of faults that random GraphDefs can show."""
+
+import numpy as np
+import pytest
+
+import folder
+
+
+@pytest.mark.parametrize("size", [1, 5000], ids=["computed at once", "computed late"])
+def test_a_merge_of_constants_gives_the_one_whose_branch_is_taken(size):
+    b = folder.GraphBuilder(dialect="tf")
+    sides = b.op("Switch", *[b.input("flag", bool, [])] * 2, outputs=2)
+    values = [
+        b.op("Neg", b.constant(np.full(size, at + 1, np.float32)), after=[b.op("Identity", side)])
+        for at, side in enumerate(sides)
+    ]
+    merged, index = b.op("Merge", *values, outputs=2)
+    y, at = b.op("Abs", merged), b.op("Neg", index)
+    folded = folder.fold(b.build([y, at]), max_growth=None).graph
+    for flag in (False, True):
+        results = folder.evaluate(folded, {"flag": np.array(flag)})
+        assert results[y].tolist() == [1 + flag] * size
+        assert results[at] == -flag
+
+
+def test_a_node_that_a_control_edge_holds_is_not_counted_as_freed():
+    """Or a rule that means to free it would apply without end."""
+    b = folder.GraphBuilder(dialect="tf")
+    x, zero = b.input("x", np.float32, [None, 2]), b.constant(np.int32(0))
+    y = b.op("GatherV2", b.op("Shape", x), zero, zero, after=[b.op("Ceil", x)])
+    folded = folder.fold(b.build([y]))
+    assert {each.outcome for each in folded.report.decisions} == {"stayed"}
+    assert folder.evaluate(folded.graph, {"x": np.zeros((3, 2), np.float32)})[y] == 3
