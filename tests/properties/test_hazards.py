@@ -74,7 +74,7 @@ def false_annotations(example):
         shapes = {node.name: node.attr["_output_shapes"].list.shape[0] for node in annotated}
         claims = {name: [dim.size for dim in shape.dim] for name, shape in shapes.items()}
     found = set()
-    for run, feed in zip(runs(example), example.feeds):
+    for run, feed in zip(runs(example) if claims else (), example.feeds):
         sizes = {None: None}
         for name, dims in claims.items():
             with suppress(KeyError):

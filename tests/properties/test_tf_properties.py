@@ -5,7 +5,9 @@ from hypothesis import strategies as st
 import folder
 import properties_of_tf_folding as properties
 from folder.testing import assert_equivalent, graphs
-from folder.testing.config import Config
+from folder.testing.config import Config, ModelSpec, StepSpec
+
+ADD_NO_OP = {"duplicate Identity", "exported Identity", "unused_input Identity"}
 
 
 @pytest.mark.parametrize(
@@ -27,13 +29,11 @@ def test_every_property(case_of):
 
 
 def test_every_step_finds_operands():
-    config = Config.of(dialect="tf", max_steps=1)
+    config = Config.of(dialect="tf")
     for name, step in config.steps.items():
-        specs = (config.draw(seed) for seed in range(50))
-        examples = (
-            config.build(s._replace(steps=(s.steps[0]._replace(name=name),))) for s in specs
-        )
-        assert any(len(example.model.node) > 1 for example in examples), (name, step.op)
+        specs = (ModelSpec(config.opsets[0], seed, (StepSpec(name, seed),)) for seed in range(50))
+        ops = (node.op for spec in specs for node in config.build(spec).model.node)
+        assert step.op in ops or name in ADD_NO_OP, name
 
 
 @settings(max_examples=30)
