@@ -1,10 +1,12 @@
 """Matrix products that can take in a bias, a transpose or a scale, or be merged."""
 
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from folder.ir import dims
+from folder.ir.dims import Dim
 from folder.ir.facts import Fact
 from folder.ops import roles
 from folder.ops.families import inspected
@@ -21,10 +23,15 @@ _TRANSPOSING_FLAGS = {
     **dict.fromkeys(("tf.BatchMatMul", "tf.BatchMatMulV2"), ("adj_x", "adj_y")),
 }
 _PRODUCT = "(MatMul | Gemm)"
+_MOST_SIBLINGS = 8
 
 
 def _is_matrix(x: Fact) -> bool:
     return x.rank == 2 and x.dtype in _GEMM_TYPES
+
+
+def _is_batch_of_matrices(x: Fact) -> bool:
+    return (x.rank or 0) > 2 and x.dtype in _GEMM_TYPES
 
 
 def _suits_gemm(b: Builder, x: Operand, w: Operand) -> bool:
@@ -62,23 +69,57 @@ def add_within_gemm(b: Builder, y: Operand, x: Operand, w: Operand, c: Operand) 
     return precision.ROUNDS if gemm and _rounds(c) else gemm
 
 
-@rule("(y := x @ w) + c", exact=False, phase="late", when=lambda x: (x.rank or 0) > 2)
-def multiply_as_matrix(b: Builder, y: Operand, x: Operand, w: Operand, c: Operand) -> Result:
-    """Between two views, or next to a view of a matrix, MatMul and Add are Gemm."""
-    after = readers(b, b.root)
-    view = result_of(b, after[0]) if len(after) == 1 else None
-    end = view if view and b.has_single_use(b.root) and b.role(view, roles.View) else b.root
-    start = b.operands(x)[0] if b.role(x, roles.View) else x
-    if (start, end) == (x, b.root) or y.dtype not in _GEMM_TYPES or y.fact.known:
+class _Dense(NamedTuple):
+    """`MatMul(x, w) + bias`"""
+
+    w: Operand
+    bias: Operand
+    result: Operand
+    """The sum, or the view that alone reads it."""
+    saved: int
+    """How many nodes go if it becomes a Gemm, and `x` is a matrix."""
+
+
+def _sole_reader(b: Builder, y: Operand) -> Operand | None:
+    return result_of(b, next(b.scope.graph.successors(y.ref.node))) if b.has_single_use(y) else None
+
+
+def _dense(b: Builder, x: Operand, y: Operand | None) -> _Dense | None:
+    """The layer that begins with the product `y`."""
+    if not (y and made_by(b, y, "MatMul") and (total := _sole_reader(b, y))):
         return None
-    if len(c.shape) != 1 or y.shape != b.root.shape or not _suits_gemm(b, x, w) or _rounds(c):
+    data, w = b.operands(y)
+    if data != x or not made_by(b, total, "Add") or y.shape != total.shape:
         return None
-    rows = dims.product(x.shape[:-1])
-    added = (start.shape != (rows, x.shape[-1])) + (end.shape != (rows, w.shape[1]))
-    if added > (start != x and b.has_single_use(x)) + (end != b.root):
+    bias = next((c for c in b.operands(total) if c.fact.constant and len(c.shape) == 1), None)
+    if not bias or not _suits_gemm(b, x, w) or _rounds(bias):
         return None
-    product = b.op("Gemm", b.reshape(start, (rows, x.shape[-1])), w, c)
-    return {end: b.reshape(product, end.shape)}
+    view = _sole_reader(b, total)
+    result = view if view and b.role(view, roles.View) else total
+    return _Dense(w, bias, result, (result != total) + (result.shape == _as_matrix(y)))
+
+
+def _as_matrix(x: Operand) -> tuple[Dim, Dim]:
+    return dims.product(x.shape[:-1]), x.shape[-1]
+
+
+@rule("(y := x @ _) + _", exact=False, phase="late", when=_is_batch_of_matrices)
+def multiply_as_matrix(b: Builder, y: Operand, x: Operand) -> Result:
+    """Next to views, MatMul and Add are Gemm on the rows of their operand."""
+    if x.fact.known or not (own := _dense(b, x, y)):
+        return None
+    others = islice(b.scope.graph.successors(x.ref.node), _MOST_SIBLINGS)
+    found = (_dense(b, x, result_of(b, n)) for n in others if n is not y.ref.node)
+    layers = [own, *(layer for layer in found if layer and layer.saved)]
+    source = b.operands(x)[0] if b.role(x, roles.View) else x
+    frees_view = source != x and b.scope.graph.fan_out(x.ref.node) == len(layers)
+    if sum(layer.saved for layer in layers) + frees_view <= (source.shape != _as_matrix(x)):
+        return None
+    rows = b.reshape(source, _as_matrix(x))
+    return {
+        result: b.reshape(b.op("Gemm", rows, w, bias), result.shape)
+        for w, bias, result, _ in layers
+    }
 
 
 @rule(
@@ -140,21 +181,24 @@ def scale_one_operand(b: Builder, x: Operand, y: Operand) -> Result:
 
 def _bias(b: Builder, y: Operand) -> tuple[Operand, Operand] | None:
     """The constant vector that the only reader of `y` adds to it, and that sum."""
-    after = list(b.scope.graph.successors(y.ref.node))
-    if len(after) != 1 or not is_a(b, after[0], "Add") or not b.has_single_use(y):
+    if not ((total := _sole_reader(b, y)) and made_by(b, total, "Add")):
         return None
-    total = b.operand(after[0].outputs[0])
     biases = [c for c in b.operands(total) if c.fact.constant and c.shape == y.shape[-1:]]
-    return (biases[0], total) if biases and b.producer(total) else None
+    return (biases[0], total) if biases else None
+
+
+def _is_stored(b: Builder, w: Operand) -> bool:
+    """Whether joining it with others costs no bytes."""
+    return bool(w.fact.constant and w.fact.constant.size) and b.owns(w)
 
 
 def _has_own_matrix(b: Builder, y: Operand, x: Operand) -> bool:
     data, w = b.operands(y)
     is_plain = not any(b.dialect.attributes(y.ref.node).values())
-    return is_plain and data == x and w.fact.rank == 2 and bool(w.fact.constant) and b.owns(w)
+    return is_plain and data == x and w.fact.rank == 2 and _is_stored(b, w)
 
 
-@rule("x @ _", exact=False, default=False, phase="late")
+@rule("MatMul(x, _)", exact=False, default=False, phase="late")
 def merge_matmuls(b: Builder, x: Operand) -> Result:
     """Products of one value with several weights are one product and a Split."""
     if x.fact.known or not _has_own_matrix(b, b.root, x):
@@ -169,5 +213,5 @@ def merge_matmuls(b: Builder, x: Operand) -> Result:
     if is_biased:
         merged = b.op("Add", merged, b.op("Concat", *(c for c, _ in biases), axis=0))
     sizes, axis = [y.shape[-1] for y in products], len(merged.shape) - 1
-    parts = b.op("Split", merged, split=sizes, axis=axis, outputs=len(sizes))
+    parts = b.add(b.dialect.split(merged.ref, axis, sizes))
     return dict(zip([total for _, total in biases] if is_biased else products, parts, strict=True))

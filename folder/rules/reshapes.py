@@ -8,6 +8,8 @@ from folder.ir.dims import Dim
 from folder.ir.facts import PLAIN, Elements
 from folder.ops import roles
 from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.neighbors import keyword
+from folder.rules.transposes import REDUCTIONS
 
 _LOOKBACK = 8
 _MOST_AXES = 6
@@ -64,7 +66,10 @@ def _traced(b: Builder, x: Operand, run: Sequence[Operand]) -> _Axes | None:
 
 
 def _spellings(x: Operand, axes: _Axes) -> list[tuple[tuple[Dim, ...], list[int]]]:
-    """Shapes to view `x` in, each with the transpose that puts the elements in their new order."""
+    """Shapes to view `x` in, each with the transpose that puts the elements in their new order.
+
+    The first needs no view afterwards, so that a runtime can fuse the transpose with its reader.
+    """
     moved = _flat(axes)
     stored = sorted(moved, key=lambda factor: factor.place)
     runs: _Axes = []
@@ -74,7 +79,7 @@ def _spellings(x: Operand, axes: _Axes) -> list[tuple[tuple[Dim, ...], list[int]
         runs[-1].append(factor)
     found = []
     by_source = [[f for f in stored if f.place[0] == axis] for axis in range(len(x.shape))]
-    for groups in (by_source, _sorted(axes, stored), _sorted(runs, stored)):
+    for groups in (_sorted(axes, stored), by_source, _sorted(runs, stored)):
         ordered = _sorted(groups, moved)
         if _flat(groups) == stored and _flat(ordered) == moved:
             ordered = axes if _sorted(axes, stored) == _sorted(groups, stored) else ordered
@@ -105,10 +110,12 @@ def _reshaped(b: Builder, x: Operand, like: Operand) -> Operand:
 @rule("role.View(role.Permutation()) | role.Permutation(role.View())")
 def transpose_once(b: Builder) -> Result:
     """A run of views and transposes is one transpose, with at most a view on either side."""
-    y, run = b.root, [b.root]
-    while len(run) < _LOOKBACK and b.has_single_use(x := b.operands(run[0])[0]):
+    y, run, dying = b.root, [b.root], 1
+    while len(run) < _LOOKBACK:
+        x = b.operands(run[0])[0]
         if not (b.role(x, roles.View) or b.role(x, roles.Permutation)):
             break
+        dying += dying == len(run) and b.has_single_use(x)
         run.insert(0, x)
     for start in range(len(run) - 1):
         x, steps = b.operands(run[start])[0], run[start:]
@@ -123,7 +130,8 @@ def transpose_once(b: Builder) -> Result:
             after = tuple(shape[axis] for axis in order)
             count = (shape != x.shape) + (order != sorted(order)) + (after != y.shape)
             is_spelled = shape == x.shape or b.dialect.reshape(x.ref, shape)
-            if count < len(steps) and len(order) <= max(_MOST_AXES, len(x.shape)) and is_spelled:
+            is_shorter = count < min(dying, len(steps))
+            if is_shorter and len(order) <= max(_MOST_AXES, len(x.shape)) and is_spelled:
                 options.append((count, shape, order))
         if options:
             _, shape, order = min(options, key=lambda option: option[0])
@@ -132,6 +140,18 @@ def transpose_once(b: Builder) -> Result:
                 b, x if order == sorted(order) else b.op("Transpose", x, perm=order), y
             )
     return None
+
+
+@rule(f"role.View(y := ({' | '.join(REDUCTIONS)} | ArgMax | ArgMin)(*_, **_))")
+def reduce_without_view(b: Builder, y: Operand) -> Result:
+    """The reduction keeps or drops its axes by itself."""
+    if not _has_plain_data(y):
+        return None
+    if (keeps := keyword(b, y, "keepdims")) is not None:
+        other = b.like(y, *b.operands(y), keepdims=int(not keeps))
+    else:
+        other = b.like(y, *b.operands(y), keep_dims=not keyword(b, y, "keep_dims"))
+    return other if other.shape == b.root.shape else None
 
 
 @rule("role.View(y := role.Elementwise())", phase="late")

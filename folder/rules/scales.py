@@ -8,7 +8,7 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import Array
 from folder.ir.dims import Dim
-from folder.ops import roles
+from folder.ops import roles, shapes
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules import precision
 from folder.rules.absorption import absorbed, layer_of, scaled_weight
@@ -51,31 +51,35 @@ def _uniform_scale(b: Builder, y: Operand) -> Scale | None:
 
 
 def _part(b: Builder, y: Operand) -> _Part | None:
-    """What `y` is, if a Split, a Slice or a Gather takes it along one axis of a known size."""
-    node, window = y.ref.node, b.role(y, roles.Window)
+    """What `y` is, if a split, a slice or a Gather takes it along one axis of a known size."""
+    window, outputs = b.role(y, roles.Window), y.ref.node.outputs
     if not (window or made_by(b, y, "Gather")):
         return None
     whole, *others = b.operands(y)[window.operand if window else 0 :]
-    axes = keyword(b, y, "axes") if made_by(b, y, "Slice") else [keyword(b, y, "axis")]
-    if not axes or len(axes) != 1 or not isinstance(axes[0], int) or not whole.shape:
+    at = outputs.index(y.ref)
+    if isinstance(window, roles.Slicing):
+        cuts = b.ask(y, window.cuts) or {}
+        if len(cuts := {a: cut for a, cut in cuts.items() if y.shape[a] != whole.shape[a]}) != 1:
+            return None
+        [(axis, (start, end, step))] = cuts.items()
+    elif isinstance(window, roles.Splitting):
+        if (axis := b.ask(y, window.axis)) is None:
+            return None
+        start = dims.total(b.operand(each).shape[axis] for each in outputs[:at])
+        end, step = start + y.shape[axis], 1
+    elif made_by(b, y, "tf.Unpack"):
+        axis, start, end, step = keyword(b, y, "axis"), at, at + 1, 1
+    elif not window and others[0].shape == () and not keyword(b, y, "batch_dims"):
+        if not isinstance(start := shapes.scalar(others[0].fact), int):
+            return None
+        axis, end, step = keyword(b, y, "axis"), start + 1 or shapes.TO_THE_END, 1
+    else:
         return None
-    axis = axes[0] % len(whole.shape)
+    if not all(isinstance(each, int) for each in (axis, start, end)):
+        return None
     if not isinstance(size := whole.shape[axis], int) or not 0 < size <= _MOST_CHANNELS:
         return None
-    if not window:
-        index = others[0].value if others[0].shape == () else None
-        start, length = None if index is None or keyword(b, y, "batch_dims") else index % size, 1
-    elif made_by(b, y, "Slice"):
-        [start], steps = keyword(b, y, "starts"), keyword(b, y, "steps")
-        start, length = range(size)[start:].start if steps in (None, (1,)) else None, y.shape[axis]
-    else:
-        keeps_axis = len(y.shape) == len(whole.shape)
-        lengths = [b.operand(each).shape[axis] if keeps_axis else 1 for each in node.outputs]
-        at = node.outputs.index(y.ref)
-        start, length = dims.total(lengths[:at]), lengths[at]
-    if not isinstance(start, int | np.integer) or not isinstance(length, int):
-        return None
-    return _Part(whole, axis, range(start, start + length))
+    return _Part(whole, axis % len(whole.shape), range(size)[start:end:step])
 
 
 def _is_read_alone(b: Builder, y: Operand, part: _Part) -> bool:

@@ -26,7 +26,7 @@ _ALONG_AN_AXIS = (
     *("tf.Split", "tf.SplitV"),
 )
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-_REDUCTIONS = (
+REDUCTIONS = (
     *(f"Reduce{name}" for name in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2")),
     *("ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"),
     *(f"tf.{name}" for name in ("Sum", "Mean", "Max", "Min", "Prod", "All", "Any")),
@@ -103,12 +103,14 @@ def _move_axes(b: Builder, y: Operand, order: Order, data: list[int]) -> _Move |
         table, indices, *_ = b.operands(y)
         if table.fact.known or len(indices.shape) > 1 or keyword(b, y, "batch_dims"):
             return None
+    if _needs_only_last_axis(b, y):
+        return changed() if order[-1] == rank - 1 and not drops else None
     if is_a(b, node, *_SOFTMAXES) and b.dialect.default(node, b.producer(y), "axis") != -1:
         return None  # Before opset 13 they work on all axes from theirs on, by default from 1.
     if is_a(b, node, *_ALONG_AN_AXIS, *_SOFTMAXES):
         is_number = isinstance(axis := keyword(b, y, "axis"), int) and -rank <= axis < rank
         return changed([axis], axis=places[axis]) if is_number else None
-    if is_a(b, node, *_REDUCTIONS, "Slice", "Pad", "Squeeze"):
+    if is_a(b, node, *REDUCTIONS, "Slice", "Pad", "Squeeze"):
         axes = keyword(b, y, "axes")
         if axes is None and is_a(b, node, "Slice"):
             axes = range(len(keyword(b, y, "starts")))
@@ -118,12 +120,28 @@ def _move_axes(b: Builder, y: Operand, order: Order, data: list[int]) -> _Move |
             return changed(
                 pads=np.reshape(keyword(b, y, "pads"), (2, -1))[:, order].ravel().tolist()
             )
-        if is_a(b, node, *_REDUCTIONS) and not y.shape:
+        if is_a(b, node, *REDUCTIONS) and not y.shape:
             return changed(range(rank))
+    if is_a(b, node, "tf.StridedSlice") and (cuts := b.ask(y, b.role(y, roles.Slicing).cuts)):
+        cuts = {places[axis]: cut for axis, cut in cuts.items()}
+        if all(isinstance(bound, int) for cut in cuts.values() for bound in cut):
+            return _Move(data, lambda new: (b.add(b.dialect.sliced(new[0].ref, cuts)),))
     for name, positions in _OPERANDS_BY_AXIS.items():
         if is_a(b, node, name) and all(b.operands(y)[at].fact.constant for at in positions):
             return _Move(data, partial(_with_rows_permuted, b, y, positions, order))
     return None
+
+
+def _needs_only_last_axis(b: Builder, y: Operand) -> bool:
+    """Whether the producer of `y` works on each row by itself, and on no other axis."""
+    x, *others = b.operands(y)
+    if made_by(b, y, "MatMul"):
+        is_plain = not any(b.dialect.attributes(y.ref.node).values())
+        return is_plain and len(x.shape) > 2 and len(others[0].shape) == 2
+    if made_by(b, y, "LayerNormalization", "RMSNormalization"):
+        is_last = keyword(b, y, "axis") in (-1, len(x.shape) - 1)
+        return is_last and all(len(each.shape) == 1 for each in others if each)
+    return made_by(b, y, "tf.Softmax", "tf.LogSoftmax")
 
 
 def _with_rows_permuted(

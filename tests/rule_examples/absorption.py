@@ -23,6 +23,19 @@ EXAMPLES = {
             b=noise(3),
             v=noise(3) ** 2 + 1,
         ),
+        model(
+            """(float[N,2,3] x) => (float[N,2,3] y) {
+            n = LayerNormalization(x, g)  m = Mul(n, s)  y = Add(m, s) }""",
+            g=noise(3),
+            s=noise(1, 3),
+        ),
+        model(
+            """(float[N,2,3] x) => (float[N,2,3] y) {
+            n = InstanceNormalization(x, g, g2)  y = Mul(n, s) }""",
+            g=noise(2),
+            g2=noise(2) + 1,
+            s=noise(2, 1),
+        ),
         near_misses=[
             model(
                 "(float[2,3,3] x) => (float[2,3,3] y) { h = MatMul(x, w)  y = Mul(h, s) }",

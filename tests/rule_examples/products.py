@@ -36,6 +36,13 @@ EXAMPLES = {
     ),
     "multiply-as-matrix": Examples(
         tokens("a = Add(h, b)  y = Reshape(a, flat)", "N,6"),
+        model(
+            """(float[N,2,4] x) => (float[N,2,3,1] y, float[N,2,1,2] z)
+            <int64[4] tall = {0,0,3,1}, int64[4] wide = {0,0,1,2}> {
+            p = MatMul(x, w)  a = Add(p, b)  y = Reshape(a, tall)
+            q = MatMul(x, v)  d = Add(c, q)  z = Reshape(d, wide) }""",
+            **WEIGHTS,
+        ),
         near_misses=[tokens("y = Add(h, b)", "N,2,3")],
     ),
     "transpose-within-product": Examples(
@@ -63,6 +70,12 @@ EXAMPLES = {
             """p = MatMul(x, w)  a = Add(p, b)  n = Sin(a)  q = MatMul(x, v)  d = Add(c, q)
             y = Concat<axis=1>(d, n)""",
             "N,5",
+        ),
+        tensorflow(
+            lambda op, x, c: op(
+                "ConcatV2", *(op("MatMul", x, c(WEIGHTS[name])) for name in "vw"), x, c(1)
+            ),
+            [2, 4],
         ),
         near_misses=[matrix("p = MatMul(x, w)  q = MatMul(z, v)  r = ReduceSum(q)  y = Add(p, r)")],
     ),

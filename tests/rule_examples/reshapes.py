@@ -45,6 +45,14 @@ EXAMPLES = {
         ],
         max_examples=100,
     ),
+    "reduce-without-view": Examples(
+        run("N,3,4,4", "N,3", "r = ReduceMean(x, a)  y = Flatten(r)", a=[2, 3]),
+        run("N,3", "N,1", "r = ReduceMax<keepdims=0>(x, a)  y = Unsqueeze(r, a)", a=[1]),
+        tensorflow(lambda op, x, c: op("ExpandDims", op("Sum", x, c(1)), c(1)), [2, 3, 4]),
+        near_misses=[
+            run("N,3", "1,N", "r = ReduceMax<keepdims=0>(x, a)  y = Unsqueeze(r, b)", a=[1], b=[0])
+        ],
+    ),
     "cancel-views-across-ops": Examples(
         run("6,4", "6,4", ACTIVATION, a=[2, 3, 4], b=[6, 4], c=noise(4)),
         run("N,4", "N,2,2", ACTIVATION, a=[-1, 2], b=[-1, 2, 2], c=noise(1)),

@@ -54,6 +54,13 @@ EXAMPLES = {
         t = {LAST}(x)  r = Relu(t)  y = ReduceMean<keepdims=0>(r, at) }}""",
         f"""(float[N,2,3,4] x, float[N,2,3,4] z) => (float[N,3,4,2] y) {{
         t = {LAST}(x)  u = {LAST}(z)  y = Add(t, u) }}""",
+        model(
+            """(float[N,2,3] x) => (float[N,2,4] y) { t = Transpose<perm=[1,0,2]>(x)
+            p = MatMul(t, w)  n = LayerNormalization(p, g)  y = Transpose<perm=[1,0,2]>(n) }""",
+            w=noise(3, 4),
+            g=noise(4),
+        ),
+        in_tensorflow(lambda op, t, c: op("StridedSlice", t, c([0, 1]), c([1, 3]), c([1, 1]))),
         in_tensorflow(lambda op, t, c: op("Relu", op("AddV2", t, c(noise(2))))),
         in_tensorflow(lambda op, t, c: op("ConcatV2", t, op("Neg", t), c(3))),
         in_tensorflow(lambda op, t, c: op("Mean", t, c([1, 2]), keep_dims=True)),

@@ -1,6 +1,7 @@
 """Normalisations. They are computed in float64, and rounded once."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -138,7 +139,31 @@ def _require_precision(stash_type: int) -> None:
         raise Unsupported("runtimes differ on whether they heed a narrow stash_type")
 
 
-@ONNX.op("LayerNormalization", _layer_type)
+def _gain_and_bias(axis: int, gain: Fact, bias: Fact | None) -> roles.Weights | None:
+    shape = gain.static_shape
+    if not shape or len(shape) != 1 or (bias and bias.shape != shape):
+        return None
+    return roles.Weights(1, axis, shape[0], lambda factors: factors, bias=2)
+
+
+def _layer_weights(
+    x: Fact, gain: Fact, bias: Fact | None = None, *, axis: int = -1, **_: Any
+) -> roles.Weights | None:
+    is_last = x.shape and axis in (-1, len(x.shape) - 1) and gain.shape == x.shape[-1:]
+    return _gain_and_bias(-1, gain, bias) if is_last else None
+
+
+def _instance_weights(x: Fact, gain: Fact, bias: Fact, **_: Any) -> roles.Weights | None:
+    fits = x.shape and len(x.shape) > 2 and gain.shape == x.shape[1:2]
+    return _gain_and_bias(1 - (x.rank or 0), gain, bias) if fits else None
+
+
+def _absorbing(weights: Callable[..., roles.Weights | None]) -> roles.Affine:
+    """The role of a layer that ends in a gain and a bias, though it is not affine itself."""
+    return roles.Affine(lambda *_, **__: None, weights=weights)
+
+
+@ONNX.op("LayerNormalization", _layer_type, role=_absorbing(_layer_weights))
 def layer_normalization(
     k: Kernels,
     x: Array,
@@ -171,7 +196,7 @@ def rms_normalization(
     return k.cast(_scaled(k, wide / np.sqrt(square + epsilon), scale, None), scale.dtype)
 
 
-@ONNX.op("InstanceNormalization", like, since=6)
+@ONNX.op("InstanceNormalization", like, role=_absorbing(_instance_weights), since=6)
 def instance_normalization(
     k: Kernels, x: Array, scale: Array, bias: Array, *, epsilon: float = _EPSILON
 ) -> Array:

@@ -59,7 +59,10 @@ USUAL_FORMS: dict[str, list[_Form]] = {
         _Form(18, _ONE, attrs={"axis": int, "num_outputs": int}),
     ],
     "Expand": [_Form(8, _TWO)],
-    "Gemm": [_Form(7, range(3, 4), _FLOAT32)],
+    "Gemm": [
+        _Form(7, range(3, 4), _FLOAT32),
+        *(_Form(11, _TWO, _FLOAT32, {name: int}) for name in ("transA", "transB")),
+    ],
     **{name: [_Form(13, _TWO)] for name in ("Squeeze", "Unsqueeze")},
     **{name: [_Form(7, _TWO, _COMMON)] for name in ("Add", "Sub", "Mul", "Div")},
 }

@@ -10,6 +10,7 @@ from folder.testing.steps import (  # noqa: F401
     near_misses,
     ranks,
     recurrent,
+    redundancies,
     shape_chains,
 )
 from folder.testing.steps.catalog import STEPS
