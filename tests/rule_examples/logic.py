@@ -1,5 +1,5 @@
 from rule_examples import Examples
-from rule_examples.graphs import vector
+from rule_examples.graphs import tensorflow, vector
 
 
 def truths(nodes):
@@ -47,6 +47,7 @@ EXAMPLES = {
             tested(f"c = {name}(x, z)  y = Not(c)", "int64")
             for name in ("Less", "Greater", "LessOrEqual", "GreaterOrEqual")
         ),
+        tensorflow(lambda op, x, c: op("LogicalNot", op("Less", x, c(1))), [8], "int32"),
         near_misses=[tested("c = Less(x, z)  y = Not(c)")],
     ),
     "compare-once": Examples(

@@ -55,7 +55,10 @@ EXAMPLES = {
         near_misses=[
             tensorflow(
                 lambda op, x, c: op("BatchMatMulV2", op("Transpose", x, c([1, 0, 2])), x), [2, 2, 2]
-            )
+            ),
+            model(
+                "(float[2,3] x) => (float[2,2] y) { t = Transpose(x)  y = MatMul(x, t) }", opset=10
+            ),
         ],
     ),
     "scale-within-gemm": Examples(

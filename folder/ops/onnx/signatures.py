@@ -83,9 +83,11 @@ def check(node: Node) -> None:
         if node.op_type in names:
             raise Unspellable(f"opset {node.version} is newer than the installed onnx")
         raise FolderError(f"ONNX has no op {node.op_type!r}{suggestion(node.op_type, names)}")
+    # An operand may have become optional, as Gemm's third did.
+    schemas = [(v, s) for v, s in schemas if s.min_input <= len(node.inputs)] or schemas
     fitting = (version for version, schema in schemas if not _lack(node, schema))
     version, schema = schemas[0]
-    lack = _lack(node, schema) if version == node.version else node.op_type
+    lack = _lack(node, schema) if version == node.version else _form(node)
     if lack:
         if unknown := sorted(set(node.attrs).difference(*(s.attributes for _, s in schemas))):
             checked_attributes(schema, {unknown[0]: None})
@@ -93,6 +95,11 @@ def check(node: Node) -> None:
     node.attrs = checked_attributes(schema, node.attrs)
     if fault := malformation(node):
         raise FolderError(f"a new {node.op_type} is malformed: {fault}")
+
+
+def _form(node: Node) -> str:
+    exists = schema_of(node.domain, node.op_type, node.version)
+    return f"{node.op_type} of {len(node.inputs)} operands" if exists else node.op_type
 
 
 def _is_usual(node: Node) -> bool:

@@ -28,6 +28,7 @@ Floor Ceil Reciprocal Sigmoid Relu Softplus Equal Less Greater"""
 _TRANSLATIONS: dict[str, Sequence[str]] = {
     **{name: [name] for name in _SAME_NAME.split()},
     **{name: [f"Logical{name}"] for name in ("Not", "And", "Or")},
+    **{f"{name}OrEqual": [f"{name}Equal"] for name in ("Less", "Greater")},
     "Add": ["AddV2", "Add"],
     "Div": ["RealDiv"],
     "MatMul": ["BatchMatMulV2", "MatMul", "BatchMatMul"],

@@ -138,7 +138,9 @@ def negated_tests(g: Generator, op: str) -> None:
             truth = g.leaf(BOOL, g.one_of([], g.broadcastable(c.dims)))
             c = test(g.one_of("Xor", "And", "Or", "Equal"), c, g.one_of(truth, truth, c))
         else:
-            c = test(g.one_of("And", "Or"), c, test(op, c) if g.chance() else test("Equal", x, y))
+            other = test("Equal", x, y) if g.opset >= 11 and g.chance() else test("Less", y, x)
+            pair = [test(op, each) for each in (c, other)] if g.chance() else [c, other]
+            c = test(g.one_of("And", "Or"), *pair)
     for _ in range(g.between(0, 2)):
         branches = g.random.choices([x, y], k=2)
         bounds, shapes = x.bounds | y.bounds, broadcast(c, *branches)
