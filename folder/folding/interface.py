@@ -49,7 +49,10 @@ def change_interface(graph: Graph, options: Options, *, batching: bool = True) -
         more |= {"input_shapes": narrowed, "input_values": values}
         pinned.update(specialize_inputs(graph, trust_dim_names=options.trust_dim_names, **more))
 
-    first = {"dims": options.dims, "freeze_initializers": options.freeze_initializers}
+    first: dict[str, Any] = {
+        "dims": options.dims,
+        "freeze_initializers": options.freeze_initializers,
+    }
     if options.inputs:  # The types of the new inputs follow from those of the old ones.
         old = {value.name for value in graph.inputs}
         early = (

@@ -6,7 +6,8 @@ output. It raises Unproved unless the op treats the samples apart.
 
 import string
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from folder.ir.dims import Dim
 from folder.ir.facts import Shape
@@ -16,7 +17,8 @@ from folder.ops.op import Op
 from folder.surgery.changes import Unproved
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True)
+class Axis:
     """The batch is a factor of the dim at `index`, which it may share: `outer * batch * inner`."""
 
     index: int
@@ -25,7 +27,7 @@ class Axis(NamedTuple):
     """The view that left its place open, so that we chose it."""
 
     def at(self, index: int) -> "Axis":
-        return self._replace(index=index)
+        return replace(self, index=index)
 
 
 class Site(Protocol):
@@ -356,8 +358,11 @@ def _gather(site: Site) -> Axis:
     along = shapes.axis_in(_setting(site, "axis", 2, 0)[0], rank)
     if not site.axes[0]:
         return (axis := _only(site, 1)).at(along + axis.index)
-    size = site.shape(0)[along]
-    if site.axes[0][:2] == (along, 1) and _has_room_for_a_batch(site) and isinstance(size, int):
+    size, is_flattened = (
+        site.shape(0)[along],
+        (site.axes[0].index, site.axes[0].outer) == (along, 1),
+    )
+    if is_flattened and _has_room_for_a_batch(site) and isinstance(size, int):
         site.offset(1, None, [size])  # PyTorch's first exporter flattens what it indexes.
         return Axis(along)
     axis = _apart(_only(site), [along], rank)

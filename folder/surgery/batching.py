@@ -6,6 +6,7 @@ of one sample, and the batch is put back where they are used.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from folder.evaluation.analysis import Analyzer
@@ -107,9 +108,10 @@ class Batcher:
 
     def scale(self, position: int, at: int) -> None:
         sizes: Any = self.node.inputs[position]
-        if len(length := sizes.fact.static_shape or ()) != 1:
+        shape: tuple[int, ...] = sizes.fact.static_shape or ()
+        if len(shape) != 1:
             raise Unproved(f"the length of {sizes.name!r} is unknown")
-        factors = self._factors(length[0], at, sizes.fact.dtype)
+        factors = self._factors(shape[0], at, sizes.fact.dtype)
         self.inserter.set_operand(position, self.inserter.op("Mul", sizes, factors))
 
     def offset(self, position: int, kept: Sequence[int] | None, step: Sequence[int]) -> None:
@@ -171,12 +173,12 @@ class Batcher:
         # A -1 that takes up the batch shows less than a 1 that holds its size.
         if natural and (natural[0] in alone or not alone or self._is_exact(axis)):
             is_sure = natural[:1] == alone
-            return natural[0]._replace(chosen_at=None if is_sure else axis.chosen_at)
+            return replace(natural[0], chosen_at=None if is_sure else axis.chosen_at)
         # Between two dims the batch joins the later one, but not the last: that has the features.
         merged.sort(key=lambda each: (each.index == len(new) - 1, -each.index))
         if not (alone or merged):
             raise Unproved("no dim of its result is proved to hold the batch")
-        result = (alone + merged)[0]._replace(chosen_at=None if len(alone) == 1 else node)
+        result = replace((alone + merged)[0], chosen_at=None if len(alone) == 1 else node)
         self._retarget(axis, result)
         return result
 

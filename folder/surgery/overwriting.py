@@ -49,7 +49,7 @@ def add_batch(graph: Graph, changes: Sequence[Change]) -> Batch:
         batcher = Batcher(graph, inputs, dims.symbol(size if isinstance(size, str) else "batch", 1))
         _carry(graph, batcher, changes)
     _check_new_sizes(graph, changes)
-    outputs = {x.name: axis.index for x in graph.outputs if (axis := batcher.found.get(x))}
+    outputs = {x.name: found.index for x in graph.outputs if (found := batcher.found.get(x))}
     return Batch({value.name: axis for value, axis in inputs.items()}, outputs)
 
 
@@ -139,9 +139,11 @@ def _without_shape(port: Port) -> Port | None:
 
 def _check_new_sizes(graph: Graph, changes: Sequence[Change]) -> None:
     """A weight may fix a size. A dynamic dim must be valid at twice or at half the old size."""
-    refusals = []
-    for vary in (lambda old: 2 * old, lambda old: old // 2):
-        named: dict[Any, Dim] = {x.new: vary(x.old) for x in changes if isinstance(x.new, str)}
+    refusals: list[FolderError] = []
+    for factor in (2, 0.5):
+        named: dict[Any, Dim] = {
+            x.new: int(factor * x.old) for x in changes if isinstance(x.new, str)
+        }
         if refusals and min(named.values(), default=0) < 2:  # type: ignore[type-var,operator]
             continue
         facts, inference = _input_facts(graph, named), Inference(Analyzer(), strict=True)

@@ -182,7 +182,7 @@ def _grouped(factors: list[Factor], shape: Shape) -> list[list[Factor]] | None:
         while left is not None and left != 1 and pending:
             old, new = pending.pop()
             if old == new and (rest := dims.exact_quotient(old, left)) not in (None, 1):
-                pending.append(Factor(rest, rest))  # type: ignore[arg-type]
+                pending.append(Factor(rest, rest))
                 old = new = left
             group.append(Factor(old, new))
             left = dims.exact_quotient(left, old)
