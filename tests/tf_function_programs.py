@@ -1,4 +1,4 @@
-"""Programs for `tf.function`, written out and drawn at random. Each maps float32[n, 3] to tensors."""
+"""Programs for `tf.function`, written out and drawn at random. Each takes a float32[n, 3]."""
 
 import random
 

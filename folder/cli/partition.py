@@ -15,6 +15,7 @@ from folder.cli.terminal import print_json, print_table, progress_bar, say, warn
 from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
+    from folder.ir.functions import inner_nodes, is_direct_call
     from folder.ir.graph import Graph
     from folder.ir.nodes import Node
     from folder.planning.partitions import Partitioning
@@ -53,8 +54,8 @@ def partition(
     _check_spelling(names, graph)
 
     def engine(node: "Node") -> str:
-        inner = (each for body in node.bodies.values() for each in body.walk() if each.is_op)
-        runs = all(not names.keys().isdisjoint(_spellings(each)) for each in (node, *inner))
+        ops = (each for each in inner_nodes(node) if each.is_op and not is_direct_call(each))
+        runs = all(not names.keys().isdisjoint(_spellings(each)) for each in ops)
         return "device" if runs else "host"
 
     result = planning.partition(graph, engine)

@@ -52,6 +52,7 @@ class Visitor:
             self.inputs.rule_out_empty_inputs,
             self.rewriter.start_main_rules,
             self.bodies.rule_out_branches,
+            self.bodies.drop_unused_arguments,
             self.writer.write_known_values,
             self.rewriter.apply_late_rules,
             self.inputs.forget_stale_facts,

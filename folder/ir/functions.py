@@ -40,3 +40,8 @@ def with_callees(nodes: Iterable[Node]) -> Iterator[Node]:
 def inner_nodes(node: Node) -> Iterator[Node]:
     """`node`, and all that its bodies and its shared function may run."""
     return with_callees([node, *(each for body in node.bodies.values() for each in body.walk())])
+
+
+def is_direct_call(node: Node) -> bool:
+    """Whether its op is the name of a shared function, and so no op that a runtime must have."""
+    return (function := shared_function(node)) is not None and function.name == node.op_type

@@ -13,6 +13,7 @@ from folder.evaluation.inference import infer
 from folder.ir import dims
 from folder.ops import registry
 from folder.ops.tf.domain import TF
+from folder.ops.tf.functional import FUNCTION_ATTRIBUTES
 from tf_reference import assert_same, tensorflow
 
 pytestmark = pytest.mark.tensorflow
@@ -345,6 +346,35 @@ def _(d):
     return [[d.array((a, b), [F32]), d.array((c, b), [F32])]], {"equation": equation}
 
 
+@case("StridedSliceGrad")
+def _(d):
+    (x, *bounds), masks = CASES["StridedSlice"](d)
+    [sliced] = eager("StridedSlice", [x, *bounds], masks) or [x]
+    return [np.array(x.shape, bounds[0].dtype), *bounds, sliced], masks
+
+
+@case("BiasAddGrad")
+def _(d):
+    return [d.array(d.shape(2, 4, side=1))], {"data_format": d.one("NHWC", "NCHW")}
+
+
+@case("UnsortedSegmentSum")
+def _(d):
+    x = d.array(d.shape(1, side=1))
+    return [x, d.ints(len(x), -1, 2), np.int32(d.int(2, 4))], {}
+
+
+@case("EnsureShape")
+def _(d):
+    x = d.data()
+    return [x], {"shape": [d.one(size, size, size + 1) for size in x.shape]}
+
+
+@case("ToBool")
+def _(d):
+    return [d.data()], {}
+
+
 @case("BiasAdd")
 def _(d):
     x, layout = d.array(d.shape(2, 4)), d.one("NHWC", "NCHW")
@@ -461,4 +491,6 @@ def test_every_op_with_a_kernel_has_a_case():
     elsewhere = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond", "NoOp", "Assert"}
     computed = {name for name in TF.signatures if registry.find("tf", name, 1).compute}
     missing = computed - CASES.keys() - elsewhere - {"CheckNumerics"}
-    assert {name for name in missing if "TensorMap" not in name} == set()
+    missing -= FUNCTION_ATTRIBUTES.keys()
+    containers = ("TensorMap", "TensorList", "Optional")
+    assert {name for name in missing if not any(each in name for each in containers)} == set()

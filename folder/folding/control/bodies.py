@@ -78,7 +78,8 @@ class Bodies:
             return Analysis([UNKNOWN] * len(node.outputs), problem=error), None
         operands = self.scope.facts(node)[: len(node.operands)]
         found = self.shared.analyzer.analyse(op, node, operands, results)
-        return found, None if found.problem else self._obstacle(node)
+        obstacle = None if found.problem else self._obstacle(node)
+        return found, obstacle and self.shared.journal.reasons.get(node, obstacle)
 
     def _inline(self, node: Node, op: Op, name: str) -> bool:
         body, (step, why) = node.bodies[name], _CALL if op.role(roles.Call) else _BRANCH
@@ -196,7 +197,7 @@ class Bodies:
     def rule_out_branches(self) -> bool:
         """Inline the branches that every accepted run takes. Returns whether there were any."""
         if self.scope.anchors:
-            return self.drop_unused_arguments()
+            return False  # TensorFlow runs only the nodes that a result needs.
         graph, why, changed = self.scope.graph, "its other branch would make a node fail", False
         for node, (op, _, branches) in list(self._done.items()):
             is_open = node in graph and node.bodies and not self.scope.policy.is_kept(node)

@@ -14,6 +14,8 @@ from folder.rewriting.reasons import SkipReason
 FoldGraph: TypeAlias = Callable[[Graph, Mapping[Node, int]], None]
 """Folds a body, given the bytes that go once each of its captures or inputs is unread."""
 
+_OUTPUT_BYTES = len(":output_handle:0")
+"""In a function, what was an argument's name may become a node's, with that of its output."""
 _PINNED = SkipReason("policy", "a value in its body is known only by its name there")
 _GATES = SkipReason("policy", "its body has a Switch or a while frame")
 
@@ -65,7 +67,9 @@ class Inliner:
         notes = {each: self.sizes.notes(each) for each in nodes if each.is_op or each.is_constant}
         for inner in notes:
             waits = ordering.waits(inner) if ordering else ()
-            inner.inputs, inner.size = [values.get(x, x) for x in inner.inputs], notes[inner]
+            spelling = _OUTPUT_BYTES * sum(x in values for x in inner.inputs) if ordering else 0
+            inner.inputs = [values.get(x, x) for x in inner.inputs]
+            inner.size = notes[inner] + spelling
             inner.meta = node.meta if inner.meta is None else inner.meta
             if inner.is_op:
                 inner.attrs = self.scope.dialect.placed(inner.attrs, node)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from folder.evaluation.inference import Facts, infer
 from folder.formats.graphdef import messages
-from folder.formats.graphdef.nodes import Source
+from folder.formats.graphdef.nodes import Source, shape_key
 from folder.formats.graphdef.reading import split_reference
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
@@ -114,7 +114,7 @@ class Encoder:
         for key, value in (self._implied_attributes(node) | dict(node.attrs)).items():
             if key not in NOT_IN_FILES:
                 proto.attr[key].Clear()
-                messages.encode_attribute(value, proto.attr[key], key)
+                messages.encode_attribute(value, proto.attr[key], shape_key(node.op_type, key))
 
     def _implied_attributes(self, node: Node) -> dict[str, Any]:
         """`T`, `N` and the like, which a node that was made here need not carry."""

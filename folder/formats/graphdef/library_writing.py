@@ -136,6 +136,8 @@ class LibraryWriter:
         proto.ClearField("experimental_type")
 
     def _name_of(self, function: SharedFunction) -> str:
+        if function.name in self.verbatim:
+            return function.name  # It means the same, and a second copy would only take room.
         if function not in self._shared:
             self._shared[function] = self.names.fresh(function.name)
             self._unwritten.append(function)

@@ -34,7 +34,7 @@ _LISTED_AS = {"scomplex_val": "float32", "dcomplex_val": "float64", "half_val": 
 _SHAPE_LISTS = frozenset({"output_shapes"})
 """Attributes that are held as a tuple of shapes."""
 _SHAPES = frozenset({"shape", "element_shape"})
-"""Attributes in which a user's tuple is a shape."""
+"""Attributes that are held as a tuple of sizes, with -1 for an unknown one."""
 
 
 def _storage(code: int) -> tuple[str, str, str]:
@@ -140,6 +140,7 @@ def _is_splat(array: Array) -> bool:
 
 
 def decode_attribute(attribute: Any, key: str = "") -> Any:
+    """`key` is given only for an op of TensorFlow's own, whose shapes it tells from lists."""
     kind = attribute.WhichOneof("value")
     if kind in ("i", "f", "b"):
         return getattr(attribute, kind)
@@ -147,6 +148,8 @@ def decode_attribute(attribute: Any, key: str = "") -> Any:
         return decode_type(attribute.type)
     if kind == "s" and attribute.s.isascii():
         return attribute.s.decode()
+    if kind == "shape" and key in _SHAPES and not attribute.shape.unknown_rank:
+        return tuple(dim.size for dim in attribute.shape.dim)
     if kind == "list":
         fields = attribute.list.ListFields()
         if not fields or (len(fields) == 1 and fields[0][0].name in ("i", "f", "b")):

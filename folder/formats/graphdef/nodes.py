@@ -39,12 +39,20 @@ def without_field(message: Any, name: str) -> Any:
     return type(message)(**{f.name: value for f, value in message.ListFields() if f.name != name})
 
 
+def shape_key(op_type: str, key: str) -> str:
+    """`key`, if the attribute may be a shape by its name. Users' ops have their own names."""
+    return key if "shape" in key and catalog.lists(op_type) else ""
+
+
 def attributes(proto: Any) -> dict[str, Any]:
     if proto.op == "Const" and "value" in proto.attr:
         return {}  # It becomes no op, and its data is read only when needed.
     # TensorFlow's own notes start with "_". Only a kernel's label can change a result.
     keys = (key for key in proto.attr if key[:1] != "_" or key == "_kernel")
-    attrs = {key: messages.decode_attribute(proto.attr[key], key) for key in sorted(keys)}
+    attrs = {
+        key: messages.decode_attribute(proto.attr[key], shape_key(proto.op, key))
+        for key in sorted(keys)
+    }
     return attrs | {DEVICE: proto.device} if proto.device else attrs
 
 

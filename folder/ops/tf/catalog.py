@@ -48,6 +48,10 @@ def _entries() -> dict[str, _Entry]:
     return entries
 
 
+def lists(op_type: str) -> bool:
+    return op_type in _entries()
+
+
 def has_effects(op_type: str) -> bool:
     """True also for an op that TensorFlow does not have."""
     entry = _entries().get(op_type)

@@ -14,10 +14,11 @@ from folder.ir.constants import Array, DType
 from folder.ir.dims import Dim
 from folder.ir.facts import Contents, Fact, Shape
 from folder.ops.op import Compute, Infer, Invalid, Op, defaults_of
-from folder.ops.registry import Domain
+from folder.ops.registry import Domain, find
 from folder.ops.shapes import agreed
 from folder.ops.tf import subnormals
 from folder.ops.tf.types import VARIANT
+from folder_kernels import Kernels
 
 DEVICE = "_device"
 """Not in files: a node's device, so that nodes on different devices are never merged."""
@@ -115,6 +116,11 @@ class TensorFlowDomain(Domain):
             vars(op)["defaults"] = dict.fromkeys(accepted) | defaults_of(compute)
         self.hidden[name] = frozenset(hidden)
         return op
+
+    def run(self, name: str, k: Kernels, *operands: Array, **attrs: Any) -> Array:
+        """For an op that is defined by another."""
+        op: Any = find(self.name, name, 1)
+        return np.asarray(op.compute(k, *operands, **attrs))
 
 
 def _or_for_variants(compute: Compute, of_variants: Compute) -> Compute:

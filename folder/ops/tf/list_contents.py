@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+import numpy as np
 from rpds import HashTrieMap
 
 from folder.ir.dims import Dim
@@ -29,10 +30,10 @@ class TensorList(Contents):
     length: Dim | None = None
     capacity: int | None = None
     """-1 for no limit. None if it, or the element shape, is known only at run time."""
-    items: HashTrieMap[int, Fact] | None = None
+    entries: HashTrieMap[int, Fact] | None = None
     """None if they are not followed. One that is neither here nor in `rows` is not set yet."""
     rows: Fact | None = None
-    """A tensor with as many rows as the list has items. They are those that `items` lacks."""
+    """A tensor with as many rows as the list has items. They are those that `entries` lacks."""
     unknown_items: int = 0
     origin: tuple[object, ...] = ()
     """The edit that made it, so that a node that is visited again makes an equal list."""
@@ -52,7 +53,7 @@ class TensorList(Contents):
 
     @property
     def known(self) -> bool:
-        is_followed = self.items is not None and self.capacity is not None
+        is_followed = self.entries is not None and self.capacity is not None
         is_there = not self.unknown_items and (self.rows is None or self.rows.known)
         return is_followed and is_there and isinstance(self.length, int)
 
@@ -69,21 +70,28 @@ class TensorList(Contents):
 
     def item(self, at: int) -> Fact | None:
         """None if it is not set. The items must be followed."""
-        if self.items is not None and at in self.items:
-            return self.items[at]
+        if self.entries is not None and at in self.entries:
+            return self.entries[at]
         if self.rows is None:
             return None
         return tensor(self.rows.dtype, self.rows.shape and self.rows.shape[1:])
 
     def value(self, at: int) -> Any:
         """In a known list: an array or a container, or None if the item is not set."""
-        if self.items is not None and at in self.items:
-            return value_of(self.items[at])
+        if self.entries is not None and at in self.entries:
+            return value_of(self.entries[at])
         return self.rows and value_of(self.rows)[at, ...]
+
+    def set_places(self) -> Iterable[int]:
+        return sorted(self.entries or ()) if self.rows is None else range(self.length)  # type: ignore[arg-type]
+
+    def items(self) -> list[tuple[object, Any]]:
+        """What two known lists are compared by."""
+        return [("length", np.array(self.length)), *((x, self.value(x)) for x in self.set_places())]
 
     def shapes(self) -> list[Dims]:
         """Of the items that are known to be set."""
-        found: list[Dims] = [item.shape for item in self.items.values()] if self.items else []
+        found: list[Dims] = [item.shape for item in self.entries.values()] if self.entries else []
         if self.rows and isinstance(self.length, int) and self.length > len(found):
             found.append(self.rows.shape and self.rows.shape[1:])
         return found
@@ -91,9 +99,9 @@ class TensorList(Contents):
     def edited(self, length: Dim | None, changes: Mapping[int, Fact] | None) -> TensorList:
         """With this length and these items. `changes` is None if their places are unknown."""
         base = self if length == self.length else self._without_rows()
-        if changes is None or base.items is None or (base is not self and length is None):
+        if changes is None or base.entries is None or (base is not self and length is None):
             return replace(self.outline(), length=length)
-        items, unknown = base.items, base.unknown_items
+        items, unknown = base.entries, base.unknown_items
         removed: Iterable[int] = ()
         if length != self.length:
             if not (isinstance(length, int) and isinstance(self.length, int)):
@@ -106,15 +114,15 @@ class TensorList(Contents):
         for at, item in changes.items():
             items, unknown = items.insert(at, item), unknown + (not item.known)
         origin = (self.identity, *changes.items())
-        return replace(base, length=length, items=items, unknown_items=unknown, origin=origin)
+        return replace(base, length=length, entries=items, unknown_items=unknown, origin=origin)
 
     def _without_rows(self) -> TensorList:
-        if self.rows is None or self.items is None:
+        if self.rows is None or self.entries is None:
             return self
         if not (self.rows.known and isinstance(self.length, int)):
             return self.outline()
         rows = dict(enumerate(map(of_array, (x[0, ...] for x in value_of(self.rows)[:, None]))))
-        return replace(self, rows=None, items=HashTrieMap(rows).update(self.items))
+        return replace(self, rows=None, entries=HashTrieMap(rows).update(self.entries))
 
 
 def value_of(fact: Fact) -> Any:

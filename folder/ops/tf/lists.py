@@ -203,6 +203,11 @@ _makes_list("TensorListScatterV2", "element_dtype - shape_type -")(_scatter)
 def _scatter_into(handle: Fact, x: Fact, indices: Fact) -> TensorList:
     items = _list(handle, type_of(x))
     made = _scattered(items, x, indices)
+    if (places := _numbers(indices)) and isinstance(items.length, int):
+        if items.capacity not in (None, -1) and max(places) >= (items.capacity or 0):
+            raise Unsupported("an index is past the list's capacity")
+        if len({at for at in places if at >= items.length}) <= max(places) - items.length:
+            raise Unsupported("TensorFlow fills the gap that this leaves with malformed items")
     if x.static_shape is None:
         return TensorList(made.element_type, None, made.length)
     try:
@@ -237,12 +242,12 @@ def _blank(items: TensorList, dtype: DataType, *more: Dims) -> Array:
 
 def _item_type(items: TensorList, at: int | None, dtype: DataType) -> Fact:
     """An item that is set is not held against the `element_shape` operand, so that is no proof."""
-    if at is not None and items.items is not None and (item := items.item(at)):
+    if at is not None and items.entries is not None and (item := items.item(at)):
         is_typed = item.kind != "unknown" or numpy_type(dtype) is None
         return item if is_typed else tensor(numpy_type(dtype), None)._replace(source=item.source)
     if (numeric := numpy_type(dtype)) is None:
         return UNKNOWN
-    is_rows = items.rows and items.items is not None and not items.items
+    is_rows = items.rows and items.entries is not None and not items.entries
     of_rows = items.rows.shape if items.rows and is_rows else None
     return tensor(numeric, merged(of_rows and of_rows[1:], items.element_shape))
 
@@ -299,7 +304,7 @@ def _stack_type(
     items, given = _list(handle, element_dtype), _dims(element_shape)
     [length] = merged((items.length,), (None if num_elements == -1 else num_elements,)) or ()
     stated, rows = merged(given, items.element_shape), items.rows
-    if rows and rows.shape and items.items is not None and not items.items:
+    if rows and rows.shape and items.entries is not None and not items.entries:
         fits = stated is None or (
             len(stated) == len(rows.shape) - 1
             and all(a in (None, b) for a, b in zip(stated, rows.shape[1:]))
@@ -314,8 +319,8 @@ def _stack_type(
 
 def _stacked(items: TensorList, places: Sequence[int], dtype: DataType, given: Array) -> Array:
     shape = merged(items.element_shape, _dims(of_array(given)))
-    if items.rows is None and items.items is not None and isinstance(places, range):
-        values = {at: items.value(at) for at in items.items}  # A long list may have few.
+    if items.rows is None and items.entries is not None and isinstance(places, range):
+        values = {at: items.value(at) for at in items.entries}  # A long list may have few.
     else:
         values = {row: x for row, at in enumerate(places) if (x := items.value(at)) is not None}
     if numpy_type(dtype) is None:
@@ -391,6 +396,8 @@ def concat(
             if first is None:
                 raise Unsupported("TensorFlow guesses the length of an item that is not set")
             part = _blank(TensorList(), element_dtype, (first, *rest))
+        if stated and stated[0] not in (None, len(part)):
+            raise Unsupported("an item does not have the stated shape")
         parts.append(part)
     parts = parts or [_blank(TensorList(), element_dtype, (0, *rest))]
     return k.concat(parts, 0), np.array([len(x) for x in parts[: items.length]], INT64)  # type: ignore[misc]

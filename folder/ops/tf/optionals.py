@@ -28,6 +28,10 @@ class Optional(Contents):
     def known(self) -> bool:
         return all(each.known for each in self.components or ())
 
+    def items(self) -> list[tuple[int, Any]]:
+        """What two known optionals are compared by."""
+        return list(enumerate(map(value_of, self.components or ())))
+
 
 TF.declare("OptionalNone", lambda: fact_of(Optional(None)), lambda k: Optional(None))
 TF.declare(

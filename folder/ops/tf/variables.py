@@ -9,8 +9,8 @@ import numpy as np
 
 from folder.ir.constants import Array
 from folder.ops.op import Invalid, Unsupported
-from folder.ops.registry import find
 from folder.ops.shapes import INT32
+from folder.ops.tf.domain import TF
 from folder_kernels import Kernels
 
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -27,10 +27,9 @@ class Variable:
             raise Unsupported(f"the graph does not assign the variable {self.name!r} first")
         return self.value
 
-
-def _run(op_type: str, k: Kernels, *operands: Array, **attrs: Any) -> Any:
-    op: Any = find("tf", op_type, 1)
-    return op.compute(k, *operands, **attrs)
+    def items(self) -> list[tuple[str, Any]]:
+        """What two handles are compared by."""
+        return [(self.name, self.value)]
 
 
 def _handle(
@@ -50,13 +49,13 @@ def _assign(k: Kernels, variable: Variable, value: Any, **_: Any) -> tuple[()]:
 def _update(op_type: str, k: Kernels, variable: Variable, x: Array, **_: Any) -> tuple[()]:
     if variable.read().shape != x.shape:
         raise Invalid(f"the variable's shape is {list(variable.value.shape)}, not {list(x.shape)}")
-    variable.value = np.asarray(_run(op_type, k, variable.value, x))
+    variable.value = np.asarray(TF.run(op_type, k, variable.value, x))
     return ()
 
 
 def _gather(k: Kernels, variable: Variable, at: Array, *, batch_dims: int = 0, **_: Any) -> Any:
     axis = np.array(batch_dims, INT32)
-    return _run("GatherV2", k, variable.read(), at, axis, batch_dims=batch_dims)
+    return TF.run("GatherV2", k, variable.read(), at, axis, batch_dims=batch_dims)
 
 
 KERNELS: dict[str, Callable[..., Any]] = {

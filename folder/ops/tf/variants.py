@@ -16,8 +16,8 @@ def zeros_like(k: Kernels, x: Any) -> Any:
         zeros = (fact_of(zeros_like(k, value_of(each))) for each in x.components or ())
         return Optional(x.components and tuple(zeros))
     if isinstance(x, TensorList):
-        items = {at: fact_of(zeros_like(k, x.value(at))) for at in _set_places(x)}
-        return x.edited(x.length, items)
+        items = {at: fact_of(zeros_like(k, x.value(at))) for at in x.set_places()}
+        return replace(x.edited(x.length, items), capacity=-1)
     return k.fill(x.shape, _numeric(x).dtype.type(0))
 
 
@@ -38,17 +38,13 @@ def _add(k: Kernels, a: Any, b: Any) -> Any:
     if isinstance(a, TensorList):
         if a.length != b.length:
             raise Invalid(f"the lists have {a.length} and {b.length} items")
-        places = {*_set_places(a), *_set_places(b)}
+        places = {*a.set_places(), *b.set_places()}
         items = {at: fact_of(_add(k, a.value(at), b.value(at))) for at in places}
         shape = merged(a.element_shape, b.element_shape)
-        return replace(a.edited(a.length, items), element_shape=shape)
+        return replace(a.edited(a.length, items), element_shape=shape, capacity=-1)
     if _numeric(a).shape != b.shape:
         raise Invalid(f"items of the shapes {list(a.shape)} and {list(b.shape)} cannot be added")
     return subnormals.flushed(k, k.binary("add", *(subnormals.flushed(k, x) for x in (a, b))))
-
-
-def _set_places(x: TensorList) -> Any:
-    return (x.items or ()) if x.rows is None else range(x.length)  # type: ignore[arg-type]
 
 
 def _numeric(x: Any) -> Any:
