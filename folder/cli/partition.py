@@ -15,7 +15,6 @@ from folder.cli.terminal import print_json, print_table, progress_bar, say, warn
 from folder.ir.errors import FolderError
 
 if TYPE_CHECKING:
-    from folder.ir.functions import inner_nodes, is_direct_call
     from folder.ir.graph import Graph
     from folder.ir.nodes import Node
     from folder.planning.partitions import Partitioning
@@ -46,6 +45,7 @@ def partition(
     """
     from folder import planning
     from folder.formats import models
+    from folder.ir.functions import inner_nodes, is_direct_call
     from folder.planning.partitions import require_ends
     from folder.planning.standalone import standalones
 
