@@ -1,4 +1,6 @@
-"""ONNX Runtime's latency on a fused model beside the unfused one: python benchmarks/fusion.py FOLDER
+"""ONNX Runtime's latency on each fused model beside the unfused one.
+
+    python benchmarks/fusion.py FOLDER [MODEL...]
 
 Each MODEL.onnx in the folder needs sample inputs beside it, as MODEL.feed0.npz. Both models are
 folded. They take turns, and each figure is a median. The output is a Markdown table.

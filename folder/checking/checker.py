@@ -51,8 +51,8 @@ from folder.ops.registry import dialect_of
 
 _BAD_FEEDS = "feeds must map the names of inputs to arrays, or be a list of such"
 
-_REFUSE_EMPTY_TENSORS = ("Attention node", "_inlfunc_GroupNormalization")
-"""ONNX Runtime refuses empty tensors in these fused ops, as its errors name them."""
+_REFUSE_EMPTY_TENSORS = {"Attention": "Attention node", "GroupNormalization": "Reshape node"}
+"""The fused ops in which ONNX Runtime refuses empty tensors, with the node that it then blames."""
 
 
 @suggests_options
@@ -252,7 +252,8 @@ class Checker:
         for batch in self.interface.batches:
             runtime = SampleBySample(runtime, batch)
         judge = Judge(models, runtime, Tolerance(settings.rtol, settings.atol), self.frozen)
-        tally = _Tally(judge, list(notes))
+        present = {node.op_type for node in folded.graph.walk()} & _REFUSE_EMPTY_TENSORS.keys()
+        tally = _Tally(judge, list(notes), [_REFUSE_EMPTY_TENSORS[op] for op in present])
         if models.pairs:
             tally.notes.append(f"{models.pairs} pairs of random ops got the same draws")
         with runtime.opened(models.original) as first, runtime.opened(models.folded) as second:
@@ -283,6 +284,8 @@ def _broken(error: object) -> Comparison:
 class _Tally:
     judge: Judge
     notes: list[str]
+    excused: list[str]
+    """An error that has one of these is no fault of the second model if an input is empty."""
     runs: list[Shapes] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     largest_error: float = 0.0
@@ -306,7 +309,7 @@ class _Tally:
             self.skipped.append(Skipped(sizes, f"in the second model: {error}"))
             return []
         except Refused as error:
-            if trial.is_empty and any(op in str(error) for op in _REFUSE_EMPTY_TENSORS):
+            if trial.is_empty and any(text in str(error) for text in self.excused):
                 self.skipped.append(Skipped(sizes, f"in the second model: {error}"))
                 return []
             self.runs.append(sizes)

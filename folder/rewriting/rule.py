@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias
 
 from folder.ir.errors import FolderError, suggestion
@@ -85,8 +85,9 @@ def built_in(
 ) -> Callable[[Function], Rule]:
     """Like `rule`, for `folder.rules`. A test checks the op names, so that importing is quick."""
     more = {"default": default, "phase": phase, "shares": shares, "when": when, "built_in": True}
-    more |= {"exact": exact, "moves_quantizers": moves_quantizers, "assumes": assumes}
-    return lambda function: _made(pattern, function, **more)
+    return partial(
+        _made, pattern, exact=exact, moves_quantizers=moves_quantizers, assumes=assumes, **more
+    )
 
 
 def _made(text: str, function: Function, **fields: Any) -> Rule:

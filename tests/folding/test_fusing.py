@@ -94,6 +94,13 @@ def test_the_report_names_the_opset_that_would_allow_a_fusion():
     assert ops(fused(original, TOKENS, opset=20)[0]) == {"Gelu": 1}
 
 
+def test_a_tensorflow_graph_has_no_op_to_fuse_into():
+    b = folder.GraphBuilder(dialect="tf")
+    x = b.input("x", "float32", [2])
+    graph = b.build([b.op("Mul", x, b.op("Sigmoid", x))])
+    assert folder.fold(graph, fuse=True).report.ops_after == folder.fold(graph).report.ops_after
+
+
 def test_the_command_counts_what_each_opset_would_allow():
     body = (fusions.GELU % 1.4142135).replace("y =", "g =") + "  s = Sigmoid(g)  y = Mul(g, s)"
     assert list(advice(fused(spelt(body, opset=13))[1])) == [

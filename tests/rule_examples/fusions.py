@@ -115,6 +115,7 @@ EXAMPLES = {
     "apply-gain-last": fused(
         RMS + "r = Reciprocal(s)  f = Mul(r, gain)  y = Mul(x, f)",
         RMS + "f = Div(gain, s)  y = Mul(f, x)",
+        near_misses=[RMS + "n = Div(x, s)  g = Neg(x)  y = Mul(g, n)"],
     ),
     "divide-before-gain": fused(RMS + "g = Mul(gain, x)  y = Div(g, s)"),
     "center-before-scaling": fused(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def _gated(b: Builder, *gates: str) -> Iterator[_Gated]:
 
 
 def _fused(
-    b: Builder, layer: str, x: Operand, scale: float, inner: list[Operand], **attrs: object
+    b: Builder, layer: str, x: Operand, scale: float, inner: list[Operand], **attrs: Any
 ) -> Result:
     reason = too_precise(layer, x.dtype) or other_reader(b, layer, inner)
     return reason or scaled(b, b.op(layer, x, **attrs), scale)
@@ -114,12 +114,13 @@ def _ramp(b: Builder, y: Operand) -> _Ramp | None:
             return None
         if kind in ("Min", "Max") and len(limits) != 1:
             return None
-        bounds = {
+        by_op: dict[str, list[Any]] = {
             "Clip": [*(numbers or [attrs.get("min"), attrs.get("max")]), None],
             "Relu": [0, None],
             "Min": [None, *numbers],
             "Max": [*numbers, None],
-        }[kind]
+        }
+        bounds = by_op[kind]
         low = low if bounds[0] is None else max(low, bounds[0])
         high = high if bounds[1] is None else min(high, bounds[1])
         inner, y = [*inner, y], x

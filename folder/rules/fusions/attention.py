@@ -27,6 +27,11 @@ from folder.rules.fusions.reading import (
 )
 
 _LIKE = "it is like Attention, but"
+_ASSUMED = (
+    "no fused Attention gets an empty batch or sequence, and its scores are finite and far smaller"
+    " than the numbers that mask them"
+)
+_WINDOWS = {"left_window_size", "right_window_size"}
 _MOST_TERMS = 3
 _HEADS_FIRST = (0, 2, 1, 3)
 _ATTENTION = "Attention(q, k, v, mask, **attrs)"
@@ -103,8 +108,7 @@ def _softmax(b: Builder, p: Operand) -> tuple[Operand, list[Operand], bool]:
 
 @fusion(
     "(MatMul | Einsum)(p := (Softmax | Cast | Where)(*_, **_), v, **_)",
-    assumes="no fused Attention gets an empty batch or sequence, and its scores are finite and"
-    " far smaller than the numbers that mask them",
+    assumes=_ASSUMED,
 )
 def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     """softmax(q kᵀ scale + mask) v is Attention."""
@@ -220,7 +224,11 @@ def _unrepeated(b: Builder, y: Operand) -> Operand | None:
     return b.reshape(viewed(b, x) or x, (batch, groups, *rest))
 
 
-@fusion("Attention(q, k := Concat(_, _, **_), v := Concat(_, _, **_), mask, **attrs)", shares=True)
+@fusion(
+    "Attention(q, k := Concat(_, _, **_), v := Concat(_, _, **_), mask, **attrs)",
+    shares=True,
+    assumes=_ASSUMED,
+)
 def append_to_cache(
     b: Builder,
     q: Operand,
@@ -241,9 +249,6 @@ def append_to_cache(
         return None  # ONNX Runtime's Concat ignores the dims of an empty part.
     results = b.op("Attention", q, new_k, new_v, mask, past_k, past_v, outputs=3, **attrs)
     return dict(zip((b.root, k, v), results))
-
-
-_WINDOWS = {"left_window_size", "right_window_size"}
 
 
 def _flat(x: Operand) -> tuple[Any, ...]:

@@ -110,7 +110,7 @@ def _constant_triangles(array: Any) -> list[Any] | None:
         return None
     array = np.atleast_2d(array)
     below, above = array.flat[0], array.flat[array.shape[-1] - 1]
-    fits = (array == np.where(np.tri(*array.shape[-2:], dtype=bool), below, above)).all()
+    fits = (array == np.where(np.tri(*array.shape[-2:], dtype=np.bool_), below, above)).all()
     return [below, above] if fits else None
 
 

@@ -131,7 +131,7 @@ def _parameter(b: Builder, y: Operand, c: Operand) -> Any:
         wanted, padding = y.shape[attribute(b, y, "axis") :], ()
     if c.shape == wanted and not padding:
         return c
-    placed = (*wanted, *padding)
+    placed: tuple[Any, ...] = (*wanted, *padding)
     extra = max(len(c.shape) - len(placed), 0)
     if not all(isinstance(size, int) for size in (*placed, *c.shape)):
         return None
@@ -140,7 +140,7 @@ def _parameter(b: Builder, y: Operand, c: Operand) -> Any:
     if c.value is None or shapes.broadcast(c.shape, placed) != (1,) * extra + placed:
         return None
     spread = np.broadcast_to(c.value.reshape(c.shape[extra:]), placed)
-    return b.weight(spread.reshape(wanted), c)
+    return b.weight(spread.reshape(placed[: len(wanted)]), c)
 
 
 @fusion(f"{_NORMALIZED} * c")

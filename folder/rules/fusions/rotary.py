@@ -108,8 +108,8 @@ def _is_paired(b: Builder, y: Operand, interleaved: bool, depth: int = _DEPTH) -
     if y.shape[-1:] in ((), (1,)):
         return True
     if y.fact.known and (array := y.value) is not None:
-        pairs = (array[..., ::2], array[..., 1::2]) if interleaved else np.array_split(array, 2, -1)
-        return np.array_equal(*pairs)
+        parts = (array[..., ::2], array[..., 1::2]) if interleaved else np.array_split(array, 2, -1)
+        return np.array_equal(*parts)
     if (pairs := _joined(b, y)) and pairs.interleaved == interleaved:
         return pairs.first == pairs.second
     if not depth or b.producer(y) is None:
@@ -178,7 +178,7 @@ def _rotated(
     b.op(_LAYER, x, cos, sin)  # This is the opset to ask for, if it is too low.
     axis = _head_axis(x, cos, sin) if len(x.shape) == 4 else None
     caches = [_cache(b, table, x, axis, cut) for table in (cos, sin)]
-    attrs = {"interleaved": 1} if interleaved else {}
+    attrs: dict[str, Any] = {"interleaved": 1} if interleaved else {}
     if axis != 2:
         return b.op(_LAYER, x, *caches, num_heads=None if axis else 1, **attrs)
     batch, length, heads, size = x.shape

@@ -2,7 +2,7 @@
 
 from folder.rewriting.authoring import Builder, Operand, Result
 from folder.rules.fusions.reading import fusion, made_by, scalar
-from folder.rules.fusions.statistics import centered, reduction, squared
+from folder.rules.fusions.statistics import Reduction, centered, reduction, squared
 
 
 @fusion("(x * (Reciprocal(root := Sqrt(_)) | (1 / (root := Sqrt(_))))) | (x * v ** -0.5)")
@@ -10,7 +10,7 @@ def divide_by_deviation(
     b: Builder, x: Operand, root: Operand | None = None, v: Operand | None = None
 ) -> Result:
     """Multiplying by the inverse of a deviation is dividing by it."""
-    if not _is_variance(b, v or b.operands(root or x)[0]):
+    if not _variance(b, v or b.operands(root or x)[0]):
         return None
     return b.op("Div", x, root or b.op("Sqrt", v))
 
@@ -18,7 +18,7 @@ def divide_by_deviation(
 @fusion("v ** 0.5")
 def root_of_variance(b: Builder, v: Operand) -> Result:
     """A variance to the power of a half is its square root."""
-    return b.op("Sqrt", v) if _is_variance(b, v) else None
+    return b.op("Sqrt", v) if _variance(b, v) else None
 
 
 @fusion(
@@ -27,7 +27,7 @@ def root_of_variance(b: Builder, v: Operand) -> Result:
 )
 def apply_gain_last(b: Builder, x: Operand, gain: Operand, root: Operand, v: Operand) -> Result:
     """x (gain / deviation) = (x / deviation) gain"""
-    if x.shape != b.root.shape or not _is_variance(b, v):
+    if not _is_spread_of(b, v, x) or _is_spread_of(b, v, gain):
         return None
     return b.op("Mul", b.op("Div", x, root), gain)
 
@@ -35,7 +35,7 @@ def apply_gain_last(b: Builder, x: Operand, gain: Operand, root: Operand, v: Ope
 @fusion("(x * gain) / (root := Sqrt(v))")
 def divide_before_gain(b: Builder, x: Operand, gain: Operand, root: Operand, v: Operand) -> Result:
     """(x gain) / deviation = (x / deviation) gain"""
-    if not gain.fact.known or x.shape != b.root.shape or not _is_variance(b, v):
+    if not _is_spread_of(b, v, x) or _is_spread_of(b, v, gain):
         return None
     return b.op("Mul", b.op("Div", x, root), gain)
 
@@ -84,8 +84,17 @@ def unstack_product(b: Builder, y: Operand, left: Operand, right: Operand) -> Re
     return b.op("MatMul", left, right) if fits and batch else None
 
 
-def _is_variance(b: Builder, v: Operand) -> bool:
-    """Whether it is a mean or a sum, perhaps with an epsilon or a floor."""
+def _variance(b: Builder, v: Operand) -> Reduction | None:
+    """The mean or the sum that `v` is, but for an epsilon or a floor."""
     operands = made_by(b, v, "Add", "Max", "Clip")
     inner = [x for x in operands if x and scalar(x, v) is None] or [v]
-    return len(inner) == 1 and reduction(b, inner[0], "ReduceMean", "ReduceSum") is not None
+    return reduction(b, inner[0], "ReduceMean", "ReduceSum") if len(inner) == 1 else None
+
+
+def _is_spread_of(b: Builder, v: Operand, x: Operand) -> bool:
+    """Whether `v` is taken from the squares of `x`. Each may have centred it for itself."""
+    found = _variance(b, v)
+    if found is None or (source := squared(b, found.x)) is None:
+        return False
+    first, second = centered(b, source), centered(b, x)
+    return source == x or bool(first and second and first.x == second.x)
