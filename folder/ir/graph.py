@@ -70,11 +70,13 @@ class Graph:
 
     @cached_property
     def _digraph(self) -> Topology:
-        digraph = Topology()
-        for node in self._unlinked:
+        digraph, nodes = Topology(), self._unlinked
+        for node in nodes:
             digraph.insert(node)
-        for node in (*self._unlinked[1:], self.sink):
+        for node in (*nodes[1:], *nodes[:1]):
             digraph.link(node)
+        digraph = vars(self).setdefault("_digraph", digraph)  # Another thread may have been first.
+        self._unlinked = []
         return digraph
 
     @cached_property
@@ -86,7 +88,7 @@ class Graph:
         return self._digraph.rows()[1]
 
     def _members(self) -> Collection[Node]:
-        return self._digraph if "_digraph" in self.__dict__ else self._unlinked
+        return self._unlinked or self._digraph
 
     def _adopt(self, nodes: Iterable[Node]) -> None:
         self._unlinked = [self.sink, *nodes]
@@ -189,7 +191,7 @@ class Graph:
         self._placed += 1
         node.order = (self._placed,) if before is None else _before(before.order, self._placed)
         node.graph = self
-        if self._members() is self._unlinked:
+        if self._unlinked:
             self._unlinked.append(node)
         else:
             self._digraph.insert(node)
@@ -205,7 +207,7 @@ class Graph:
         self._digraph.delete(node)
 
     def set_inputs(self, node: Node, inputs: Iterable[Value | None]) -> None:
-        if self._members() is self._unlinked:
+        if self._unlinked:
             node.inputs = list(inputs)
             return
         for source in {value.node for value in node.inputs if value}:

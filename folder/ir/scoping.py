@@ -1,7 +1,7 @@
 """The names of a body's values, where bodies read outer values by name."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import TypeAlias
 
 from folder.ir.nodes import CAPTURE, Node, Value
@@ -17,7 +17,7 @@ def visible_in(nodes: list[Node], names: Names, outer: Scope | None) -> Scope:
     return (ChainMap() if outer is None else outer).new_child(own)
 
 
-def body_names(nodes: list[Node], captured: Mapping[int, str], outer: Scope) -> Names:
+def body_names(nodes: list[Node], captured: Mapping[int, str], outer: Container[str]) -> Names:
     """Captures have the outer value's name, and no value of the body may hide an outer one."""
     names, own = {}, {value.name for node in nodes for value in node.outputs}
     for node in nodes:

@@ -26,7 +26,7 @@ def checked_attributes(
             return standard
     for name, value in attrs.items():
         attrs[name] = _like(op.defaults.get(name) if op else None, value)
-        if not (isinstance(name, str) and _is_storable(attrs[name])):
+        if not (isinstance(name, str) and _is_storable(attrs[name], node.domain)):
             raise FolderError(f"the attribute {name!r} is {value!r}, which no file can store")
     return attrs
 
@@ -40,10 +40,16 @@ def _like(default: Any, value: Any) -> Any:
     return float(value) if type(default) is float and type(value) is int else value
 
 
-def _is_storable(value: Any) -> bool:
+def _is_storable(value: Any, domain: str = "") -> bool:
+    if type(value) is tuple and domain == "tf" and _is_shapes(value):
+        return True
     if type(value) is tuple:
         kinds = {float if type(item) is int else type(item) for item in value}
         is_types = all(isinstance(item, np.dtype | str) for item in value)
         return all(map(_is_storable, value)) and tuple not in kinds and (len(kinds) < 2 or is_types)
     plain = int | float | str | bytes | np.ndarray | np.dtype | tuple
     return isinstance(value, plain) or hasattr(value, "SerializeToString")
+
+
+def _is_shapes(value: Any) -> bool:
+    return all(map(_is_shapes, value)) if type(value) is tuple else isinstance(value, int | None)

@@ -17,7 +17,21 @@ def folded_ops(graphdef, outputs):
     assert folder.to_graphdef(folder.from_graphdef(graphdef)) == graphdef
     folded = assert_folds_alike(graphdef, FEEDS, outputs, 1e-4)
     assert folder.verify(folder.from_graphdef(folder.to_graphdef(folded.graph))) == []
+    for graph in (folder.from_graphdef(graphdef), folded.graph):
+        back = folder.from_networkx(folder.to_networkx(graph))
+        assert outline(folder.to_graphdef(back)) == outline(folder.to_graphdef(graph))
     return folded.report.ops_after.keys()
+
+
+def outline(graphdef):
+    """All but how constants are encoded, and the order of control edges."""
+    functions = graphdef.library.function
+    for node in [*graphdef.node, *(node for each in functions for node in each.node_def)]:
+        node.input.sort(key=lambda name: name if name.startswith("^") else "")
+        if node.op == "Const":
+            tf, tensor = tensorflow(), node.attr["value"].tensor
+            tensor.CopyFrom(tf.make_tensor_proto(tf.make_ndarray(tensor), tensor.dtype))
+    return graphdef
 
 
 @pytest.mark.parametrize(

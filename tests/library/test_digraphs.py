@@ -134,6 +134,21 @@ def test_a_round_trip_keeps_any_graph(example):
             np.testing.assert_equal(folder.evaluate(back, feed), folder.evaluate(graph, feed))
 
 
+@settings(max_examples=40)
+@given(graphs(dialect="tf"))
+def test_a_round_trip_keeps_any_tensorflow_graph(example):
+    for graph in (example.graph, folder.fold(example.graph).graph):
+        out = folder.to_networkx(graph)
+        back = folder.from_networkx(copy.deepcopy(out))
+        assert plain(folder.to_networkx(back)) == plain(out)
+        before, after = (folder.to_graphdef(each).node for each in (graph, back))
+        assert [(n.name, n.op, {*n.input}) for n in after] == [
+            (n.name, n.op, {*n.input}) for n in before
+        ]
+        for feed in example.feeds:
+            np.testing.assert_equal(folder.evaluate(back, feed), folder.evaluate(graph, feed))
+
+
 def test_a_round_trip_keeps_what_a_file_says_beside_the_graph():
     original = model(
         """(float[N,2] x, float[2] w) => (float[N,2] y) <float[N,2] h> {

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import networkx as nx
@@ -14,6 +16,7 @@ from folder.formats.networkx.extras import Extras, extras_of
 from folder.ir.constants import as_constant, as_dtype
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.facts import PLAIN, Type, of_constant
+from folder.ir.functions import SharedFunction
 from folder.ir.graph import MAX_NESTING, Graph, Header
 from folder.ir.nodes import CAPTURE, CONSTANT, STRUCTURE, Node, Port, Value, input_node
 from folder.ops import registry
@@ -29,10 +32,33 @@ def from_networkx(source: nx.DiGraph[Any]) -> Graph:
     extras = extras_of(dialect)
     with _naming("the graph"):
         header = extras.restore_header(Header(dialect, opsets), source.graph.get("extra", {}))
-    graph = _Reader(header, extras, None).read(source)
+    bodies = source.graph.get("functions", {})
+    functions = _shared_functions(source, bodies)
+    for name, function in functions.items():
+        with _naming(f"the function {name!r}"):
+            function.body = _Reader(header, extras, functions, None).read(bodies[name])
+    graph = _Reader(header, extras, functions, None).read(source)
     graph.header = replace(header, opsets=dict(opsets))
     extras.link(graph)
     return graph
+
+
+def _shared_functions(
+    source: nx.DiGraph[Any], bodies: Mapping[str, nx.DiGraph[Any]]
+) -> dict[str, SharedFunction]:
+    """Without their bodies, which may call each other."""
+    calls = {name: list(_callees(body)) for name, body in bodies.items()}
+    counts = Counter([*_callees(source), *chain(*calls.values())] if calls else ())
+    cycles = nx.strongly_connected_components(nx.from_dict_of_lists(calls, nx.DiGraph))
+    recursive = {n for each in cycles for n in each if len(each) > 1 or n in calls.get(n, ())}
+    return {name: SharedFunction(name, counts[name], name in recursive) for name in bodies}
+
+
+def _callees(source: nx.DiGraph[Any]) -> Iterator[str]:
+    for _, data in source.nodes(data=True):
+        yield from [data["function"]] if "function" in data else ()
+        for body in (data.get("attrs") or {}).values():
+            yield from _callees(body) if isinstance(body, nx.DiGraph) else ()
 
 
 @contextmanager
@@ -46,7 +72,14 @@ def _naming(place: str) -> Iterator[None]:
 class _Reader:
     """Reads one graph or body."""
 
-    def __init__(self, header: Header, extras: Extras, outer: _Reader | None) -> None:
+    def __init__(
+        self,
+        header: Header,
+        extras: Extras,
+        functions: Mapping[str, SharedFunction],
+        outer: _Reader | None,
+    ) -> None:
+        self.functions = functions
         self.graph, self.extras, self.outer = Graph(header), extras, outer
         self.dialect = registry.dialect_of(header)
         self.depth: int = outer.depth + 1 if outer else 0
@@ -110,6 +143,10 @@ class _Reader:
 
     def _complete(self, node: Node, data: Mapping[str, Any], nodes: Mapping[str, Node]) -> None:
         operands = [self._find(x) if x else None for x in _names(data.get("inputs", ()))]
+        if "function" in data:
+            if data["function"] not in self.functions:
+                raise FolderError(f"the graph's `functions` has no {data['function']!r}")
+            node.function = self.functions[data["function"]]
         if node.is_op:
             operands = self._with_attributes(node, operands, data.get("attrs") or {})
             self._annotate(node, data)
@@ -132,7 +169,9 @@ class _Reader:
         for name, body in attrs.items():
             if isinstance(body, nx.DiGraph):
                 with _naming(f"its body {name!r}"):
-                    bodies[name] = _Reader(self.graph.header, self.extras, self).read(body)
+                    bodies[name] = _Reader(
+                        self.graph.header, self.extras, self.functions, self
+                    ).read(body)
         draft = Node("", node.domain, node.op_type, node.version, operands, ())
         plain = {name: value for name, value in attrs.items() if name not in bodies}
         node.attrs = checked_attributes(draft, plain, bodies)
@@ -145,7 +184,7 @@ class _Reader:
 
     def _annotate(self, node: Node, data: Mapping[str, Any]) -> None:
         """Types are inferred. They are taken from the user only for an unknown op."""
-        if registry.lookup(node, self.graph.header) is None and not node.bodies:
+        if registry.lookup(node, self.graph.header) is None and not (node.bodies or node.function):
             dtypes = data.get("dtypes", [data.get("dtype")])
             shapes = data.get("shapes", [data.get("shape")])
             for value, dtype, shape in zip(node.outputs, dtypes, shapes):

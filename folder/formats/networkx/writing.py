@@ -1,6 +1,6 @@
 """From a Graph to a DiGraph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import networkx as nx
@@ -10,16 +10,20 @@ from folder.evaluation.inference import Facts
 from folder.formats.networkx.extras import extras_of
 from folder.ir.dim_names import DimNames
 from folder.ir.facts import PLAIN, UNKNOWN, Type
+from folder.ir.functions import SharedFunction, shared_function, with_callees
 from folder.ir.graph import Graph
 from folder.ir.names import Namespace
 from folder.ir.nodes import CAPTURE, Node, Value
-from folder.ir.scoping import Names, Scope, body_names, visible_in
+from folder.ir.scoping import Names, body_names
 
 
 def to_networkx(graph: Graph, facts: Facts) -> "nx.DiGraph[str]":
     writer, header = _Writer(graph, facts), graph.header
-    result = writer.graph(graph, {}, None)
+    result = writer.graph(graph, {})
     result.graph.update(dialect=header.dialect, opsets=dict(header.opsets))
+    functions = filter(None, map(shared_function, with_callees(graph.walk())))
+    for function, name in writer.function_names(functions).items():
+        result.graph.setdefault("functions", {})[name] = writer.graph(function.body, {})
     if extra := writer.extras.of_model(graph):
         result.graph.setdefault("extra", {}).update(extra)
     return result
@@ -28,21 +32,25 @@ def to_networkx(graph: Graph, facts: Facts) -> "nx.DiGraph[str]":
 class _Writer:
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self.extras, self.facts = extras_of(graph.header.dialect), facts
+        self._functions, self._function_names = dict[SharedFunction, str](), Namespace()
         inputs = [x.declared.type for x in graph.inputs if x.declared and x.declared.type]
         ends = zip(graph.ports, graph.outputs)
         self.dim_names = DimNames(inputs, [(p.type, facts[x]) for p, x in ends if p.type])
 
-    def graph(
-        self, graph: Graph, captured: Mapping[int, str], outer: Scope | None
-    ) -> "nx.DiGraph[str]":
+    def function_names(self, functions: Iterable[SharedFunction]) -> Mapping[SharedFunction, str]:
+        for function in functions:
+            if function not in self._functions:
+                self._functions[function] = self._function_names.fresh(function.name)
+        return self._functions
+
+    def graph(self, graph: Graph, captured: Mapping[int, str]) -> "nx.DiGraph[str]":
         nodes = graph.nodes()
-        names = {} if outer is None else body_names(nodes, captured, outer)
-        visible = visible_in(nodes, names, outer)
+        names = body_names(nodes, captured, set(captured.values())) if captured else {}
         listed = dict.fromkeys([*(value.node for value in graph.inputs), *nodes])
         keys = _keys([n for n in listed if n.is_op or n.op_type != CAPTURE], names)
         result: nx.DiGraph[str] = nx.DiGraph(outputs=[names.get(x, x.name) for x in graph.outputs])
         for node, key in keys.items():
-            result.add_node(key, **self._node(node, names, visible))
+            result.add_node(key, **self._node(node, names))
             optional = {
                 "name": node.name if node.name != key and node.is_op else None,
                 "after": [keys[source] for source in graph.controls(node)] or None,
@@ -58,7 +66,7 @@ class _Writer:
             result.graph["extra"] = extra
         return result
 
-    def _node(self, node: Node, names: Names, visible: Scope) -> dict[str, Any]:
+    def _node(self, node: Node, names: Names) -> dict[str, Any]:
         def name(value: Value | None) -> str | None:
             return (names.get(value, value.name) or None) if value else None
 
@@ -73,8 +81,10 @@ class _Writer:
         if node.is_op:
             attrs = {k: _own(v) for k, v in node.attrs.items() if self.extras.is_plain(v)}
             captured = {slot: names.get(x, x.name) for slot, x in enumerate(node.captures)}
-            bodies = {k: self.graph(body, captured, visible) for k, body in node.bodies.items()}
+            bodies = {k: self.graph(body, captured) for k, body in node.bodies.items()}
             data["attrs"] = attrs | bodies
+            if function := shared_function(node):
+                data["function"] = self.function_names([function])[function]
         elif node.is_constant:
             constant = node.outputs[0].fact.constant
             data["value"] = np.array(constant.read()) if constant else None
