@@ -9,6 +9,7 @@ import numpy as np
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.facts import Fact, Type
 from folder.ir.nodes import NO_ATTRS, Node
+from folder.ops import registry
 from folder.ops.dialect import Unspellable
 from folder.ops.onnx import messages
 from folder.ops.onnx.standard import newest_opset, schema_of
@@ -82,6 +83,8 @@ def check(node: Node) -> None:
         names = {each.name for each in native().defs.get_all_schemas()}
         if node.op_type in names:
             raise Unspellable(f"opset {node.version} is newer than the installed onnx")
+        if declared := registry.find(node.domain, node.op_type, 2**31):
+            raise Unspellable(f"the installed onnx is too old for {declared.name}")
         raise FolderError(f"ONNX has no op {node.op_type!r}{suggestion(node.op_type, names)}")
     # An operand may have become optional, as Gemm's third did.
     schemas = [(v, s) for v, s in schemas if s.min_input <= len(node.inputs)] or schemas
