@@ -17,6 +17,10 @@ MOST_REWRITES = 64
 """How often what was one node may be rewritten without taking in a node that is less so."""
 
 
+def _ignore(_: Node) -> None:
+    """A late rule is tried in every round, so it need not hear of changes."""
+
+
 class Rewriter:
     def __init__(self, shared: Shared, replacer: Replacer, worklist: Worklist) -> None:
         self.replacer, self.scope, self.worklist = replacer, replacer.scope, worklist
@@ -51,7 +55,8 @@ class Rewriter:
     def _try(self, node: Node, rules: Sequence[Rule]) -> bool:
         reasons = self.replacer.journal.reasons
         for rule in rules:
-            answer = propose(self.scope, rule, node, partial(self.worklist.watch, watcher=node))
+            watch = _ignore if rule.phase == "late" else partial(self.worklist.watch, watcher=node)
+            answer = propose(self.scope, rule, node, watch)
             if isinstance(answer, Proposal) and not (rule.exact or self.absorb):
                 detail = f"{rule.name} would apply, but may change rounding"
                 answer = SkipReason("policy", detail, "--absorb", rule=rule.name)

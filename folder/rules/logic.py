@@ -1,5 +1,6 @@
 """Negations, selections and comparisons."""
 
+from folder.ir.facts import Fact
 from folder.ops.families import is_all
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.neighbors import is_a, made_by
@@ -9,6 +10,10 @@ _COMPARED = Family("int32 int64 float32 float64")
 """Runtimes have every comparison for these."""
 _OPPOSITES = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual"}
 _OPPOSITES |= {opposite: name for name, opposite in _OPPOSITES.items()}
+
+
+def _is_unknown_truth(x: Fact) -> bool:
+    return x.has_dtype(BOOL) and not x.known
 
 
 @rule("Not(Not(x))", shares=True)
@@ -23,16 +28,16 @@ def drop_repeated_operand(b: Builder, x: Operand) -> Result:
     return x
 
 
-@rule("Xor(x, 0) | Equal(x, 1) | tf.NotEqual(x, 0) | Where(x, 1, 0)")
+@rule("Xor(x, 0) | Equal(x, 1) | tf.NotEqual(x, 0) | Where(x, 1, 0)", when=_is_unknown_truth)
 def drop_idle_test(b: Builder, x: Operand) -> Result:
     """It tests whether a truth value is true."""
-    return x if x.dtype == b.root.dtype == BOOL and x.shape == b.root.shape else None
+    return x if x.dtype == BOOL and x.shape == b.root.shape else None
 
 
-@rule("Xor(x, 1) | Equal(x, 0) | tf.NotEqual(x, 1) | Where(x, 0, 1)")
+@rule("Xor(x, 1) | Equal(x, 0) | tf.NotEqual(x, 1) | Where(x, 0, 1)", when=_is_unknown_truth)
 def negate_with_not(b: Builder, x: Operand) -> Result:
     """It tests whether a truth value is false."""
-    return b.op("Not", x) if x.dtype == b.root.dtype == BOOL and x.shape == b.root.shape else None
+    return b.op("Not", x) if x.dtype == BOOL and x.shape == b.root.shape else None
 
 
 @rule("(Equal | Greater | tf.NotEqual)((Cast | tf.Cast)(x, **_), c)")

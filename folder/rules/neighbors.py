@@ -11,14 +11,19 @@ from folder.ops.operand import NotKnown
 from folder.ops.registry import lookup
 from folder.rewriting.authoring import Builder, Operand
 
+MOST_NEIGHBORS = 64
+"""A rule gives up at a node with more readers or outputs, so that a fold stays linear."""
+_OP_TYPES: dict[tuple[str, tuple[str, ...]], frozenset[str]] = {}
+"""The answers of `is_a`, which is asked very often."""
+
 
 def is_a(b: Builder, node: Node, *names: str) -> bool:
     """Whether the node has one of these ops, which are named as in a pattern."""
-    if node.domain != b.dialect.domain:
-        return False
-    return f"{node.domain}.{node.op_type}" in names or any(
-        node.op_type in b.dialect.translations(name) for name in names
-    )
+    dialect = b.dialect
+    if (op_types := _OP_TYPES.get(key := (dialect.domain, names))) is None:
+        own = (name.removeprefix(f"{dialect.domain}.") for name in names if "." in name)
+        op_types = _OP_TYPES[key] = frozenset(own).union(*map(dialect.translations, names))
+    return node.op_type in op_types and node.domain == dialect.domain
 
 
 def made_by(b: Builder, y: Operand, *names: str) -> bool:
@@ -39,6 +44,8 @@ def readers(b: Builder, y: Operand) -> list[Node]:
     """The nodes that need the elements of `y`, once for each use. Only for late rules: the
     others are not tried again when a reader changes."""
     pure = b.scope.policy.pure
+    if b.scope.graph.fan_out(y.ref.node) > MOST_NEIGHBORS:
+        raise NotKnown
     return [
         reader
         for reader, value in b.scope.graph.uses(y.ref.node)

@@ -13,7 +13,7 @@ from folder.ops.families import inspected
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules import precision
 from folder.rules.arithmetic import is_float, scale_of
-from folder.rules.neighbors import is_a, is_quantized, made_by, readers, result_of
+from folder.rules.neighbors import is_a, is_quantized, made_by, result_of
 from folder_kernels.dtypes import FLOAT32, Family
 
 _GEMM_TYPES = Family("float16 float32 float64")
@@ -92,10 +92,12 @@ def _dense(b: Builder, x: Operand, y: Operand | None) -> _Dense | None:
     if data != x or not made_by(b, total, "Add") or y.shape != total.shape:
         return None
     bias = next((c for c in b.operands(total) if c.fact.constant and len(c.shape) == 1), None)
-    if not bias or not _suits_gemm(b, x, w) or _rounds(bias):
-        return None
     view = _sole_reader(b, total)
     result = view if view and b.role(view, roles.View) else total
+    if sum(not isinstance(dim, int) for dim in result.shape) > 1:
+        return None  # No constant target would restore them.
+    if not bias or not _suits_gemm(b, x, w):
+        return None
     return _Dense(w, bias, result, (result != total) + (result.shape == _as_matrix(y)))
 
 
@@ -115,6 +117,8 @@ def multiply_as_matrix(b: Builder, y: Operand, x: Operand) -> Result:
     frees_view = source != x and b.scope.graph.fan_out(x.ref.node) == len(layers)
     if sum(layer.saved for layer in layers) + frees_view <= (source.shape != _as_matrix(x)):
         return None
+    if any(_rounds(layer.bias) for layer in layers):
+        return precision.ROUNDS
     rows = b.reshape(source, _as_matrix(x))
     return {
         result: b.reshape(b.op("Gemm", rows, w, bias), result.shape)
@@ -203,7 +207,8 @@ def merge_matmuls(b: Builder, x: Operand) -> Result:
     """Products of one value with several weights are one product and a Split."""
     if x.fact.known or not _has_own_matrix(b, b.root, x):
         return None
-    others = (b.operand(n.outputs[0]) for n in dict.fromkeys(readers(b, x)) if is_a(b, n, "MatMul"))
+    after = b.scope.graph.successors(x.ref.node)
+    others = (b.operand(node.outputs[0]) for node in after if is_a(b, node, "MatMul"))
     products = [y for y in others if b.producer(y) and _has_own_matrix(b, y, x)]
     biases = [bias for y in products if (bias := _bias(b, y))]
     is_biased = len(biases) == len(products)

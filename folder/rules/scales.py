@@ -42,10 +42,13 @@ class _Part(NamedTuple):
 
     whole: Operand
     axis: int
+    size: int
     positions: range
 
 
 def _uniform_scale(b: Builder, y: Operand) -> Scale | None:
+    if not any(x and x.fact.constant and x.fact.constant.size == 1 for x in y.ref.node.inputs):
+        return None
     scale = scale_of(b, y)
     return scale if scale and scale.factor.size == 1 and scale.x.shape == y.shape else None
 
@@ -79,7 +82,7 @@ def _part(b: Builder, y: Operand) -> _Part | None:
         return None
     if not isinstance(size := whole.shape[axis], int) or not 0 < size <= _MOST_CHANNELS:
         return None
-    return _Part(whole, axis % len(whole.shape), range(size)[start:end:step])
+    return _Part(whole, axis % len(whole.shape), size, range(size)[start:end:step])
 
 
 def _is_read_alone(b: Builder, y: Operand, part: _Part) -> bool:
@@ -113,7 +116,7 @@ def _absorbed_above(b: Builder, y: Operand, factors: _Factors) -> Result:
         if is_uniform and (part := _part(b, y)):
             if not _is_read_alone(b, y, part):
                 return None
-            y, pattern = part.whole, np.ones(int(part.whole.shape[part.axis]))
+            y, pattern = part.whole, np.ones(part.size)
             pattern[part.positions] = factors.pattern
             factors = _Factors(pattern, dims.product(y.shape[part.axis + 1 :]))
             continue

@@ -4,20 +4,20 @@ A region is a connected set of nodes that can all work in another layout. It is 
 whole, and only if fewer nodes are then left, so this ends.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from folder.ir import dims
 from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.operand import NotKnown
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rewriting.scope import Scope
 from folder.rules.layout import transposed_weight
-from folder.rules.neighbors import is_a, keyword, made_by, result_of, with_keywords
+from folder.rules.neighbors import MOST_NEIGHBORS, is_a, keyword, made_by, result_of, with_keywords
 
 Order: TypeAlias = tuple[int, ...]
 
@@ -71,18 +71,21 @@ def _order_of(b: Builder, y: Operand) -> Order | None:
 def _move(b: Builder, y: Operand, order: Order) -> _Move | None:
     """None if the producer of `y` cannot work on operands that are transposed by `order`."""
     op, node, rank = b.producer(y), y.ref.node, len(order)
-    if not op or y.fact.content is not None or not (operands := b.operands(y)):
+    if not op or y.fact.content is not None or len(node.outputs) > MOST_NEIGHBORS:
+        return None
+    if not (operands := b.operands(y)):
         return None
     if not all(each.fact.shape is not None for each in (*node.inputs, *node.outputs) if each):
         return None
     if op.role(roles.Elementwise):
-        data = [at for at, x in enumerate(operands) if x and set(x.shape) - {1}]
-        is_broadcast = len({operands[at].shape for at in data}) > 1
+        tensors = [at for at, x in enumerate(operands) if x and set(x.shape) - {1}]
+        is_broadcast = len({operands[at].shape for at in tensors}) > 1
         if len(y.shape) != rank or (rank > _MOST_BROADCAST_AXES and is_broadcast):
             return None
-        return _Move(data, lambda new: b.copy(y, *new))
+        return _Move(tensors, lambda new: b.copy(y, *new))
     joined, window = op.role(roles.Concatenation), op.role(roles.Window)
-    data = list(range(len(operands)))[joined.parts] if joined else [window.operand if window else 0]
+    first = window.operand if window else 0
+    data = range(len(operands))[joined.parts if joined else slice(first, first + 1)]
     if any(len(operands[at].shape) != rank for at in data):
         return None
     try:
@@ -91,7 +94,7 @@ def _move(b: Builder, y: Operand, order: Order) -> _Move | None:
         return None
 
 
-def _move_axes(b: Builder, y: Operand, order: Order, data: list[int]) -> _Move | None:
+def _move_axes(b: Builder, y: Operand, order: Order, data: range) -> _Move | None:
     node, rank, places = y.ref.node, len(order), _inverse(order)
     drops = len(y.shape) < rank
 
@@ -162,7 +165,7 @@ def _is_variance(b: Builder, y: Operand) -> bool:
 
 
 def _size(x: Operand) -> int:
-    return int(dims.product(d if isinstance(d, int) else _TYPICAL_SIZE for d in x.shape))
+    return math.prod(dim if isinstance(dim, int) else _TYPICAL_SIZE for dim in x.shape)
 
 
 class _Region:
@@ -191,6 +194,7 @@ class _Region:
         """Returns the neighbours that may join the region."""
         b, order = self.b, self.order
         operands = [b.operand(node.operands[at]) for at in move.data]
+        operands = [x for x in dict.fromkeys(operands) if x not in self.inputs]
         self.inputs |= dict.fromkeys(operands)
         kept = _inverse(_inverse([axis for axis in order if axis not in move.dropped]))
         self.outputs |= dict.fromkeys(map(b.operand, node.outputs), kept)
@@ -284,8 +288,13 @@ def cancel_transposes_across_ops(b: Builder) -> Result:
         return None
     graph, rejected = b.scope.graph, b.scope.index(_rejected)
     seeds, after = [(b.operands(b.root)[0], order)], list(graph.successors(b.root.ref.node))
-    if all((y := result_of(b, n)) and _move(b, y, order) for n in after):
-        seeds += [(b.operand(reader.outputs[0]), _inverse(order)) for reader in after[:1]]
+    back = _inverse(order)
+    for reader in after:  # Unless all of them can move, the root stays.
+        if (reader, back) in rejected or not ((y := result_of(b, reader)) and _move(b, y, back)):
+            rejected.add((reader, back))
+            break
+    else:
+        seeds += [(b.operand(reader.outputs[0]), back) for reader in after[:1]]
     for seed, moved in seeds:
         if (seed.ref.node, moved) not in rejected:
             region = _Region(b, seed, moved)
