@@ -22,7 +22,7 @@ from folder.folding.report.report import Report
 from folder.folding.shared import STEPS, Controls, Shared
 from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
-from folder.ir.functions import with_callees
+from folder.ir.functions import shared_bodies, with_callees
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node
 from folder.ops.dialect import Dialect
@@ -50,7 +50,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         if options.opset:
             warning = raise_opset(graph, options.opset, to_fuse=options.fuse)
             nodes = list(graph.walk())
-        stored = sum(node.size for node in nodes)
+        stored = sum(node.size for node in with_callees(nodes))
         interface = change_interface(graph, options)
         if options.inputs or interface.changes:
             nodes = list(dict.fromkeys([*nodes, *graph.walk()]))
@@ -69,7 +69,9 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         shared.names.finish(graph)
         stayed = list(skip_reasons(graph, journal.reasons, shared.policy))
         nodes = list(graph.walk())
-        size = budget.size + sum(node.size for node in nodes) - stored
+        for body in shared_bodies(nodes):
+            stayed += skip_reasons(body, journal.reasons, shared.policy, captured=())
+        size = budget.size + sum(node.size for node in with_callees(nodes)) - stored
         graph.header = replace(
             graph.header,
             opsets=_opsets(graph, nodes, dialect),

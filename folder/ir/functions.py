@@ -45,3 +45,9 @@ def inner_nodes(node: Node) -> Iterator[Node]:
 def is_direct_call(node: Node) -> bool:
     """Whether its op is the name of a shared function, and so no op that a runtime must have."""
     return (function := shared_function(node)) is not None and function.name == node.op_type
+
+
+def shared_bodies(nodes: Iterable[Node]) -> list[Graph]:
+    """Of all shared functions that `nodes` reach."""
+    functions = filter(None, map(shared_function, with_callees(nodes)))
+    return [function.body for function in dict.fromkeys(functions)]

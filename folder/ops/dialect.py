@@ -147,6 +147,10 @@ class Dialect(ABC):
         """Annotations are many and seldom needed, so a dialect may decode them only here."""
         return port.type
 
+    def opaque_port(self, value: Value) -> Port | None:
+        """A declaration for a value that is no tensor, if the model's nodes tell its type."""
+        return None
+
     def fits_in_a_body(self, constant: Constant) -> bool:
         return True
 

@@ -32,6 +32,8 @@ class Types:
 
     def port(self, value: Value) -> Port:
         found, said = self._known(value), self._said(value.declared)
+        if found.dtype is None and (opaque := self.dialect.opaque_port(value)):
+            return opaque._replace(type=found) if found.kind == "map" else opaque
         if found.dtype is None and value.declared and said.kind != "tensor":
             return value.declared._replace(type=said)  # A map, say: only its message can tell.
         if found.dtype is None and value in self._implied_dtypes:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from folder.evaluation.anchors import has_effects
 from folder.ir.errors import unknown_name
+from folder.ir.functions import with_callees
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node
 from folder.ops import roles
@@ -34,8 +35,11 @@ class Policy:
     ) -> None:
         """`nodes` are those of `graph` and of all its bodies."""
         self._dialect, self._fold_quantized = dialect, fold_quantized
-        self._keep, self._keep_ops = _keep_predicate(keep, nodes), frozenset(keep_ops or ())
-        _check_op_types(self._keep_ops, map(dialect.op_type_in_file, nodes))
+        self._keep, self._keep_ops = (
+            _keep_predicate(keep, with_callees(nodes)),
+            frozenset(keep_ops or ()),
+        )
+        _check_op_types(self._keep_ops, map(dialect.op_type_in_file, with_callees(nodes)))
         self._fixed = dict.fromkeys(dialect.near_mutable_buffers(nodes), _OVERWRITTEN)
         for each in [graph, *(body for node in nodes for body in node.bodies.values())]:
             for node in each.nodes() if each.pinned else ():
@@ -64,6 +68,11 @@ class Policy:
             return _QUANTIZER
         return None
 
+    def hold(self, node: Node) -> None:
+        """If `node` is kept, let it be so under any name."""
+        if reason := self.kept(node):
+            self._fixed[node] = reason
+
     def is_kept(self, node: Node) -> bool:
         return self.keeps_anything and self.kept(node) is not None
 
@@ -85,7 +94,7 @@ class Policy:
         return all(map(self.has_no_effects, inner))
 
 
-def _keep_predicate(keep: Keep, nodes: list[Node]) -> Callable[[Node], bool] | None:
+def _keep_predicate(keep: Keep, nodes: Iterable[Node]) -> Callable[[Node], bool] | None:
     if not keep or callable(keep):
         return keep if callable(keep) else None
     wanted = frozenset(keep)

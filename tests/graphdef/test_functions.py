@@ -10,8 +10,9 @@ from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 import folder
 from folder.cli import main
+from folder.planning.standalone import standalones
 
-FLOAT, X = 1, {"x": np.float32([1, -2])}
+FLOAT, VARIANT, X = 1, 21, {"x": np.float32([1, -2])}
 
 
 def node(into, name, op, *inputs, device="", **attrs):
@@ -258,6 +259,36 @@ def test_a_loop_goes_to_an_engine_only_with_all_ops_of_its_functions(
         monkeypatch.setattr("sys.argv", ["folder", *map(str, arguments), *supported])
         with suppress(SystemExit):
             main()
-        for part in json.loads(capsys.readouterr().out)["parts"]:
+        for part in json.loads(capsys.readouterr().out)["partitions"]:
             saved = folder.to_graphdef(folder.load(tmp_path / name / part["file"]))
             assert bool(functions(saved)) == (part["engine"] == "host")
+
+
+def test_a_list_may_cross_between_parts():
+    b = folder.GraphBuilder(dialect="tf")
+    shape, x = b.constant(np.int32(-1)), b.input("x", "float32", [2])
+    items = b.op(
+        "TensorListPushBack", b.op("TensorListFromTensor", x, shape), b.op("Sum", x, b.constant(0))
+    )
+    graph = b.build([b.op("TensorListStack", items, shape, element_dtype=np.float32, name="y")])
+    parted = folder.partition(graph, lambda node: node.op_type)
+    assert parted.run(X)["y"].tolist() == [1, -2, -1]
+    *_, last = standalones(parted.parts, graph.header)
+    [fed] = (n for n in folder.to_graphdef(last.graph).node if n.op == "Placeholder")
+    assert fed.attr["dtype"].type == VARIANT
+
+
+def test_a_kept_node_stays_in_each_inlined_copy(graphdef):
+    scaling(graphdef)
+    call(graphdef.node, "once", "scale", "x")
+    call(graphdef.node, "y", "scale", "once")
+    assert fold(graphdef, keep=["two"])[1].ops_after["Sqrt"] == 2
+
+
+def test_the_nodes_of_a_function_that_stays_are_explained(graphdef):
+    scaling(graphdef)
+    call(graphdef.node, "once", "scale", "x")
+    call(graphdef.node, "last", "scale", "once")
+    result, report = fold(graphdef, skip=["inline-functions"])
+    assert functions(result) == {"scale": ["Const", "Mul"]}
+    assert [report.explain(name).steps[-1].outcome for name in ("two", "y")] == ["folded", "stayed"]

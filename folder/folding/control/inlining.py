@@ -86,6 +86,7 @@ class Inliner:
 
     def _make_unique(self, inner: Node) -> None:
         names = self.editor.names
+        self.scope.policy.hold(inner)
         if not self.scope.dialect.values_name_nodes:
             names.make_unique(inner)
         elif inner.outputs:

@@ -10,6 +10,7 @@ from typing import Any
 from folder.folding.report.decisions import Decision
 from folder.ir.constants import Constant
 from folder.ir.errors import unknown_name
+from folder.ir.functions import shared_bodies, with_callees
 from folder.ir.graph import Graph
 from folder.ir.nodes import CAPTURE, Node, Value
 from folder.ops.registry import dialect_of
@@ -40,7 +41,8 @@ def weight_of(node: Node) -> Constant | None:
 
 
 def weights_of(graph: Graph) -> Iterator[tuple[str, Constant]]:
-    return ((n.outputs[0].name, weight) for n in graph.walk() if (weight := weight_of(n)))
+    nodes = with_callees(graph.walk())
+    return ((n.outputs[0].name, weight) for n in nodes if (weight := weight_of(n)))
 
 
 class NodeIndex:
@@ -51,6 +53,7 @@ class NodeIndex:
         self._captured: dict[Node, Node] = {}
         self._inner_readers: dict[Node, list[Node]] = defaultdict(list)
         graphs: list[tuple[Graph, Sequence[Value]]] = [(graph, ())]
+        graphs += [(body, ()) for body in shared_bodies(graph.walk())]
         for each, captures in graphs:
             for node in each.nodes():
                 graphs += [(body, node.captures) for body in node.bodies.values()]

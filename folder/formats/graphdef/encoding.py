@@ -25,11 +25,12 @@ Refer: TypeAlias = Callable[["Encoder", Node, Any], None]
 """Writes the functions that a node runs, and names them in its NodeDef."""
 
 
-def _names(nodes: list[Node]) -> dict[Node, str]:
+def _names(graph: Graph, nodes: list[Node]) -> dict[Node, str]:
     """A node is named after its first output, which folding may have renamed."""
     wishes = {node: (node.outputs and node.outputs[0].name) or node.name for node in nodes}
     spare, names, taken = Namespace(wishes.values()), dict[Node, str](), set()
-    for node in sorted(nodes, key=lambda node: node.proto is None):  # A file's names come first.
+    # The names that users fetch come first, and then the file's.
+    for node in sorted(nodes, key=lambda n: (not graph.has_edge(n, graph.sink), n.proto is None)):
         name = wishes[node]
         if name in taken or (":" in name and node.proto is None):
             name = spare.fresh(name.replace(":", "_"))
@@ -43,7 +44,7 @@ class Encoder:
     def __init__(self, graph: Graph, refer: Refer) -> None:
         self.graph, self.refer, self.nodes = graph, refer, self._written(graph.nodes())
         self.source = graph.proto if isinstance(graph.proto, Source) else Source({}, {})
-        self.names = _names(self.nodes)
+        self.names = _names(graph, self.nodes)
         self.taken = set(self.names.values())
         self.ports = {v: at for node in self.nodes for at, v in enumerate(node.outputs) if at}
         self.protos: dict[Node, Any] = {}
@@ -156,7 +157,7 @@ class Encoder:
         declared = (port and port.type) or Type()
         if not proto.op:
             proto.op = "Placeholder"
-            messages.encode_attribute(declared.dtype, proto.attr["dtype"])
+            messages.encode_attribute(*self.types(node.outputs), proto.attr["dtype"])
             messages.encode_shape(declared.shape, proto.attr["shape"].shape)
         elif declared.shape is not None:
             shape = tuple(dim if isinstance(dim, int) else None for dim in declared.shape)

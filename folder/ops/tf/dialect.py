@@ -8,7 +8,8 @@ import numpy as np
 
 from folder.ir.constants import Array, Constant, DType, InMemory
 from folder.ir.dims import Dim
-from folder.ir.nodes import NO_ATTRS, Node, Value, constant_node
+from folder.ir.facts import Type
+from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node
 from folder.ops import registry, roles, shapes
 from folder.ops.dialect import Dialect, Unspellable
 from folder.ops.op import Compute, Op
@@ -124,6 +125,11 @@ class TensorFlow(Dialect):
 
     def fed(self, value: Any) -> Any:
         return as_bytes(value) if isinstance(value, np.ndarray) else value
+
+    def opaque_port(self, value: Value) -> Port | None:
+        if not isinstance(found := catalog.value_type(value), str):
+            return None
+        return Port(value.name, Type(kind="unknown"), catalog.Argument(found))
 
     def constant_bytes(self, name: str, constant: Constant) -> int:
         return _CONST_BYTES + len(name.encode()) + 8 * len(constant.shape) + constant.nbytes
