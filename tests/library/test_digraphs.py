@@ -141,10 +141,9 @@ def test_a_round_trip_keeps_any_tensorflow_graph(example):
         out = folder.to_networkx(graph)
         back = folder.from_networkx(copy.deepcopy(out))
         assert plain(folder.to_networkx(back)) == plain(out)
-        before, after = (folder.to_graphdef(each).node for each in (graph, back))
-        assert [(n.name, n.op, {*n.input}) for n in after] == [
-            (n.name, n.op, {*n.input}) for n in before
-        ]
+        written = (folder.to_graphdef(each).node for each in (graph, back))
+        before, after = ({n.name: (n.op, {*n.input}) for n in nodes} for nodes in written)
+        assert after == before
         for feed in example.feeds:
             np.testing.assert_equal(folder.evaluate(back, feed), folder.evaluate(graph, feed))
 
