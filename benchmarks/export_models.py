@@ -1,12 +1,24 @@
-"""Small PyTorch models of many families, with random weights. `exports.py` counts their nodes."""
+"""Export small PyTorch models of many families, with random weights, for `exports.py` to count.
 
+    python benchmarks/export_models.py FOLDER [NAME...]
+
+It needs torch, transformers and onnxscript, but not folder. Each model is written four times: by
+the TorchScript (ts) and the dynamo (dy) exporter at their defaults, with pinned and with dynamic
+shapes. Files that are already in FOLDER are kept.
+"""
+
+import argparse
 import contextlib
 import io
+import itertools
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+sys.path.remove(str(Path(__file__).resolve().parent))  # Our kernels.py would break transformers.
 
 import numpy as np
 import torch
@@ -251,3 +263,21 @@ def export(name: str, exporter: str, shapes: str, path: Path) -> None:
         torch.onnx.export(model, tuple(feeds[0].values()), path, external_data=False, **how)
     for at, feed in enumerate(feeds):
         np.savez(path.with_suffix(f".feed{at}.npz"), **{key: x.numpy() for key, x in feed.items()})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(CASES)}")
+    options = parser.parse_args()
+    if unknown := sorted(set(options.names) - CASES.keys()):
+        parser.error(f"there is no model {unknown[0]!r}")
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for parts in itertools.product(options.names or CASES, ("ts", "dy"), ("pinned", "dynamic")):
+        if not (path := options.folder / f"{'-'.join(parts)}.onnx").exists():
+            export(*parts, path)
+        print(path, flush=True)
+
+
+if __name__ == "__main__":
+    main()

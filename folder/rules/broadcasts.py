@@ -18,9 +18,24 @@ _MOST_NARROWED = 16
 def broadcast_at_the_end(b: Builder, x: Operand, truth: Operand | None = None) -> Result:
     """It only repeats its operand, and elementwise ops lead from it to ones that broadcast."""
     sizes = zip(reversed(x.shape), reversed(b.root.shape))
-    if not b.dialect.broadcasts() or any(old not in (1, new) for old, new in sizes):
+    if any(old not in (1, new) for old, new in sizes) or (truth and not _is_true(b, truth)):
         return None
-    if b.root.fact.known or not is_data(b.root) or (truth and not _is_true(b, truth)):
+    return _broadcast_by_readers(b, x)
+
+
+@rule("Gather(table, indices, axis=axis)", phase="late")
+def look_up_once(b: Builder, table: Operand, indices: Operand, axis: int) -> Result:
+    """Its indices are all one number, and the ops after it broadcast that one row."""
+    found = uniform(b, indices) if any(size != 1 for size in indices.shape) else None
+    if not found or not dims.less(int(found[0]), table.shape[axis]) or found[0] < 0:
+        return None
+    index = b.constant(found[0].reshape((1,) * len(indices.shape)), name="index")
+    return _broadcast_by_readers(b, b.op("Gather", table, index, axis=axis))
+
+
+def _broadcast_by_readers(b: Builder, x: Operand) -> Result:
+    """The first values after the root that have their shape from `x` as well, made from `x`."""
+    if not b.dialect.broadcasts() or not is_data(b.root):
         return None
     narrowed, results = {b.root: x}, dict[Operand, Operand]()
     waiting = sorted(_readers(b, b.root))

@@ -55,13 +55,18 @@ def piece_of(b: Builder, y: Operand) -> Piece | None:
     if isinstance(role, roles.Splitting):
         if len(node.outputs) > MOST_PARTS or (axis := b.ask(y, role.axis)) is None:
             return None
-        start = dims.total(v.fact.shape[axis] for v in node.outputs[: node.outputs.index(y.ref)])
-        return Piece(x, axis % len(x.shape), start, start + y.shape[axis])
+        earlier = map(b.operand, node.outputs[: node.outputs.index(y.ref)])
+        start = dims.total(part.shape[axis] for part in earlier)
+        end = x.shape[axis] if y.ref is node.outputs[-1] else start + y.shape[axis]
+        return Piece(x, axis % len(x.shape), start, end)
     if node.op_type in b.dialect.translations("Gather"):
         return _gathered(b, y, x)
     if len(cuts := cuts_of(b, y) or {}) != 1:
         return None
-    [(axis, cut)] = cuts.items()
+    return piece_cut(x, *next(iter(cuts.items())))
+
+
+def piece_cut(x: Operand, axis: int, cut: Cut) -> Piece | None:
     first, last = (shapes.slice_bound(x.shape[axis], index, 0) for index in cut[:2])
     if cut.step != 1 or first is None or last is None or not dims.at_most(first, last):
         return None

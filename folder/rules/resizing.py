@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from folder.ir import dims
 from folder.ir.dims import Dim
 from folder.ops import roles, shapes
 from folder.ops.families import inspected, is_all
@@ -14,6 +15,7 @@ from folder_kernels.dtypes import Family
 _DEPTH = 8
 _SHAPES = {(), *((rank,) for rank in range(1, 9))}
 _SHIFTING = ("tf_crop_and_resize", "tf_half_pixel_for_nn")
+_ARITHMETIC: dict[str, Any] = {"Mul": np.multiply, "Div": np.frompyfunc(dims.exact_quotient, 2, 1)}
 _WIDE = Family("float32 float64 int32 int64")
 _DENOMINATOR = 256
 """Multiples of its reciprocal are exact in float32, so runtimes agree on the sizes."""
@@ -61,6 +63,16 @@ def resize_by_constants(
     return b.op("Resize", x, None, None, constant, **{**attrs, "axes": tuple(changed)})
 
 
+@rule("Resize(_, _, scales, **_) | (Resize | Upsample)(_, scales, **_)", exact=False)
+def fix_resize_scales(b: Builder, scales: Operand) -> Result:
+    """Its scales are quotients of sizes that are the same whole numbers at every size."""
+    found = None if scales.ref.fact.known else _whole_numbers(b, scales, _DEPTH)
+    if not found or not (numbers := shapes.numbers(tuple(found))):
+        return None
+    constant = b.constant(np.array(numbers, scales.dtype), name="scales")
+    return b.like(b.root, *(constant if each == scales else each for each in b.operands(b.root)))
+
+
 def _ratio(new: Dim, old: Dim) -> float | None:
     times = new * _DENOMINATOR // old if old != 0 else None
     is_exact = isinstance(times, int) and times * old == new * _DENOMINATOR
@@ -84,10 +96,11 @@ def _whole_numbers(b: Builder, y: Operand, depth: int) -> list[Dim] | None:
         return None
     if b.role(y, roles.View) or op_type in ("Cast", "Floor", "Ceil"):
         return _whole_numbers(b, b.operands(y)[0], depth - 1)
-    operands = b.operands(y) if op_type == "Mul" else (parts_of(b, y) or (0, []))[1]
+    operands = b.operands(y) if op_type in _ARITHMETIC else (parts_of(b, y) or (0, []))[1]
     parts: list[Any] = [_whole_numbers(b, each, depth - 1) for each in operands]
     if not parts or not all(parts):
         return None
-    if op_type == "Mul":
-        return list(np.multiply(*(np.array(part, object) for part in parts)))
+    if op_type in _ARITHMETIC:
+        found = list(_ARITHMETIC[op_type](*(np.array(part, object) for part in parts)))
+        return None if None in found else found
     return [size for part in parts for size in part]

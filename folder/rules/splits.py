@@ -80,7 +80,7 @@ def split_instead_of_slices(b: Builder) -> Result:
 @rule("role.Splitting()", phase="late")
 def split_without_squeezing(b: Builder) -> Result:
     """Each of its parts loses the axis again, which one Reshape before it does."""
-    pieces: Pieces = {}
+    pieces: dict[Operand, Any] = {}
     for reader, value in b.scope.graph.uses(b.root.ref.node):
         piece, y = piece_of(b, b.operand(value)), _view(b, reader)
         if not y or not piece or y.fact.shape != shapes.replaced(piece.shape, piece.axis):

@@ -14,7 +14,7 @@ from folder_kernels.dtypes import INTEGERS, Family
 _LOOKBACK = 6
 _FILLED = INTEGERS | Family("bool float16 float32 float64")
 """The types that every runtime can fill a tensor with."""
-_COPYING = (roles.Copies, roles.View, roles.Permutation, roles.Window)
+_COPYING: tuple[Any, ...] = (roles.Copies, roles.View, roles.Permutation, roles.Window)
 
 
 def _any_operand(pattern: str) -> str:

@@ -15,7 +15,13 @@ NONE = np.zeros(0, np.float32)
 KEPT = """(float[N,2,4,4] x) => (float[N,2,4,4] y) <float[4] by = {1,1,1,%s}> {
     y = Resize<mode="linear">(x, "", by) }"""
 
+QUOTIENT = """(float[N,2,H,W] x) => (float[N,2,?,?] y)
+    <int64[2] two = {2,2}, float[2] ones = {1,1}> {
+    old = Shape<start=2>(x)  new = %s(old, two)  a = Cast<to=1>(new)  b = Cast<to=1>(old)
+    q = Div(a, b)  scales = Concat<axis=0>(ones, q)  y = Resize(x, "", scales) }"""
+
 EXAMPLES = {
+    "fix-resize-scales": Examples(QUOTIENT % "Mul", near_misses=[QUOTIENT % "Add"]),
     "drop-idle-resize": Examples(
         KEPT % 1,
         """(float[N,2,H,W] x) => (float[N,2,H,W] y) { s = Shape(x)  y = Resize(x, "", "", s) }""",

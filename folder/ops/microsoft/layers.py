@@ -5,6 +5,7 @@ from typing import Any
 from folder.ir.facts import UNKNOWN, Fact, tensor
 from folder.ops import shapes
 from folder.ops.onnx.convolutions import conv_shape
+from folder.ops.op import Infer
 from folder.ops.registry import Domain
 from folder.ops.shapes import INT32, Partial
 
@@ -63,7 +64,7 @@ def _quantized_pair(a: Fact, _: Any, __: Any, b: Fact, *___: Any) -> Fact:
     return tensor(a.dtype, shapes.broadcast(a.shape, b.shape))
 
 
-for _name, _infer in {
+_INFERS: dict[str, Infer] = {
     "SkipLayerNormalization": _skip_normalization,
     "SkipSimplifiedLayerNormalization": _skip_normalization,
     "EmbedLayerNormalization": _embedding,
@@ -75,5 +76,6 @@ for _name, _infer in {
     "MatMulIntegerToFloat": _scaled_product,
     "QLinearAdd": _quantized_pair,
     "QLinearMul": _quantized_pair,
-}.items():
+}
+for _name, _infer in _INFERS.items():
     MICROSOFT.declare(_name, _infer)

@@ -68,7 +68,12 @@ def _element_offsets(shape: tuple[int, ...], indices: Array, axis: int) -> Array
     return np.asarray(np.ravel_multi_index(coordinates, shape))
 
 
-@ONNX.mover("GatherElements", lambda x, at, **_: tensor(x.dtype, at.shape), kernel="gather")
+@ONNX.mover(
+    "GatherElements",
+    lambda x, at, **_: tensor(x.dtype, at.shape),
+    role=roles.Copies(),
+    kernel="gather",
+)
 def gather_elements(k: Kernels, x: Array, indices: Array, *, axis: int = 0) -> Array:
     return k.gather(k.copy(x).reshape(-1), _element_offsets(x.shape, indices, axis))
 

@@ -8,6 +8,7 @@ from folder.testing.steps import (  # noqa: F401
     layers,
     movement,
     near_misses,
+    pieces,
     ranks,
     recurrent,
     redundancies,

@@ -211,7 +211,7 @@ def repeated_mask(g: Generator, op: str) -> None:
 
 @step("Resize", 2)
 def resized_to_computed_sizes(g: Generator, op: str) -> None:
-    require(g.opset >= 13)
+    require(g.opset >= 13 and not g.depth)  # In a body, onnx's checker takes the sizes as empty.
     x = g.pick(SINGLE, [4], nonempty=True, moderate=True)
     new: list[Size] = x.dims[:2]
     sizes: list[Any] = [dim_of(g, x, 0), dim_of(g, x, 1)]

@@ -7,6 +7,7 @@ from folder.testing.tf import (  # noqa: F401
     functions,
     layers,
     movement,
+    pieces,
     redundancies,
     shape_chains,
 )
