@@ -131,7 +131,8 @@ class Visitor:
                 return
         else:
             no_rule = SkipReason("no rule", f"folder does not know {what_is_unknown(node)}")
-            self.journal.reasons[node] = kept or no_rule
+            is_stateful = self.shared.dialect.stateful_kernel(node)
+            self.journal.reasons[node] = kept or (IMPURE if is_stateful else no_rule)
             facts = [self._believed(node, value) for value in node.outputs]
         self._learn(node, facts)
         if not kept:

@@ -94,6 +94,7 @@ elementwise("Invert", 1, INTEGERS)
 elementwise("LogicalNot", 1, [bool])
 elementwise("LogicalAnd LogicalOr", 2, [bool])
 elementwise("RealDiv DivNoNan MulNoNan Atan2", 2, FLOATS)
+elementwise("SqrtGrad RsqrtGrad ReciprocalGrad", 2, FLOATS, same_shape=True)
 elementwise("TanhGrad SigmoidGrad ReluGrad", 2, FLOATS, same_shape=True)
 elementwise("TruncateDiv BitwiseAnd BitwiseOr BitwiseXor", 2, INTEGERS)
 elementwise(
