@@ -31,3 +31,11 @@ def test_a_node_that_a_control_edge_holds_is_not_counted_as_freed():
     folded = folder.fold(b.build([y]))
     assert {each.outcome for each in folded.report.decisions} == {"stayed"}
     assert folder.evaluate(folded.graph, {"x": np.zeros((3, 2), np.float32)})[y] == 3
+
+
+def test_a_weight_that_a_control_edge_holds_does_not_pay_for_a_new_one():
+    b = folder.GraphBuilder(dialect="tf")
+    inner = b.op("Neg", b.constant(np.arange(500, dtype=np.float32)))
+    graphdef = folder.to_graphdef(b.build([b.op("Square", inner, after=[inner])]))
+    folded = folder.fold(folder.from_graphdef(graphdef), max_growth=0).graph
+    assert folder.to_graphdef(folded).ByteSize() <= graphdef.ByteSize()

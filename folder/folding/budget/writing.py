@@ -99,6 +99,9 @@ class ConstantWriter:
         dying_readers = inner if len(nodes) > 1 else ()  # Alone, it is written for all readers.
         written = (value for node in nodes for value in self._wanted(node, dying_readers))
         gone = [node for node in nodes if self._is_replaced_by(node, self._wanted(node, ()))]
-        gone += [n for n, _ in self.replacer.scope.dead_after(gone, limit=_LOOKBACK * len(nodes))]
+        scope, limit = self.replacer.scope, _LOOKBACK * len(nodes)
+        if staying := scope.waited_for(gone):
+            gone = [node for node in gone if node not in staying]
+        gone += [node for node, _ in scope.dead_after(gone, staying, limit)]
         cost = sum(map(self.sizes.of_constant, written)) - sum(map(self.sizes.worth, gone))
         return cost, sum(node.is_op for node in gone)
