@@ -81,7 +81,7 @@ def _model(g: Generator, outputs: Sequence[Tensor], needed: Collection[str] | No
     )
     used = {(node.domain, node.op_type) for node in all_nodes(nodes)}
     functions = [each for each in model.functions if (each.domain, each.name) in used]
-    versions = {domain: 1 for domain, _ in sorted(used) if domain} | model.versions
+    versions = {domain: 1 for domain, _ in sorted(used) if domain} | dict(model.versions)
     opsets = [helper.make_opsetid(*each) for each in ({"": model.opset} | versions).items()]
     return helper.make_model(
         graph, ir_version=model.ir_version, opset_imports=opsets, functions=functions

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from folder.testing.config import Config, ModelSpec
+from folder.testing.config import Config, ModelSpec, StepSpec
 from folder.testing.examples import Example
 
 _F = TypeVar("_F")
@@ -44,9 +44,10 @@ def _simpler_steps(config: Config, spec: ModelSpec) -> Iterator[ModelSpec]:
         for at in range(len(steps) - length + 1):
             yield spec._replace(steps=steps[at : at + length])
     for at, step in reversed(list(enumerate(steps))):
-        options = [[step._replace(body_steps=fewer)] for fewer in range(step.body_steps)]
+        options: list[list[StepSpec]] = [[]] if len(steps) > 1 else []
+        options += [[step._replace(body_steps=fewer)] for fewer in range(step.body_steps)]
         options += [[step._replace(reuses=False)]] * step.reuses
-        for instead in [[]] * (len(steps) > 1) + options:
+        for instead in options:
             yield spec._replace(steps=(*steps[:at], *instead, *steps[at + 1 :]))
 
 

@@ -192,7 +192,7 @@ def tile(g: TfGenerator, op: str) -> None:
 def reverse(g: TfGenerator, op: str) -> None:
     x = g.pick(WIDE, _RANKED)
     axes = [g.axis(axis, x.rank) for axis in g.shuffled(x.rank)[: g.between(0, 2)]]
-    g.like_numpy(op, lambda a, _: np.flip(a, axes), x, g.parameter(axes))
+    g.like_numpy(op, lambda a, _: np.flip(a, tuple(axes)), x, g.parameter(axes))
 
 
 @step("GatherV2", 3)

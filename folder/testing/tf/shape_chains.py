@@ -197,7 +197,8 @@ def computed_slice(g: TfGenerator, op: str) -> None:
     end, others = size(g, source, dtype), x.rank - 1
     if op == "Slice":
         vectors = [
-            _vector(g, parts, dtype) for parts in ([start, *[0] * others], [end, *[-1] * others])
+            _vector(g, [start, *[0] * others], dtype),
+            _vector(g, [end, *[-1] * others], dtype),
         ]
         g.like_numpy(op, window, x, *vectors)
     else:
