@@ -43,7 +43,6 @@ def test_graphs_reach_many_ops_opsets_and_sizes():
 def test_the_choices_hold(example):
     graph = example.model.graph
     assert op_types(example) <= {"Relu", "Add"}
-    assert len(graph.node) <= 3
     assert example.model.opset_import[0].version == 13
     for info in graph.input:
         assert info.type.tensor_type.elem_type == 11
@@ -60,6 +59,11 @@ def test_no_branch_makes_a_dim_dynamic(example):
 @given(graphs(ops=["Cast"], dtypes=["int32", "int64"]))
 def test_no_cast_leaves_the_chosen_types(example):
     assert {node.attribute[0].i for node in example.model.graph.node} <= {6, 7}
+
+
+@given(graphs(ops=["Floor"], max_steps=3))
+def test_the_steps_are_limited(example):
+    assert len(example.model.graph.node) <= 3
 
 
 @given(graphs(skip_ops=["Shape", "Add", "Cast"]))
@@ -158,7 +162,7 @@ def test_a_sound_op_agrees(monkeypatch):
         ({"infer": lambda x, times: [(None, None)] * 2}, "2 outputs"),
         ({"infer": lambda x, times: (x.dtype, [len(x.value) * times])}, "raises"),
         ({"infer": lambda x, times: (x.dtype, [6 if x.shape == (3,) else 1])}, "d0_0"),
-        ({"fold": lambda x, times: x}, "fold is wrong"),
+        ({"fold": lambda x, times: x}, r"its fold gave float64\[3\]"),
         ({"fold": lambda x, times: np.zeros(6)}, "fold is wrong"),
         ({"compute": lambda x, times: np.random.default_rng().random(6)}, "declared pure"),
     ],
