@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from folder.ir.errors import FolderError, suggestion
@@ -85,8 +85,8 @@ def built_in(
 ) -> Callable[[Function], Rule]:
     """Like `rule`, for `folder.rules`. A test checks the op names, so that importing is quick."""
     more = {"default": default, "phase": phase, "shares": shares, "when": when, "built_in": True}
-    return partial(
-        _made, pattern, exact=exact, moves_quantizers=moves_quantizers, assumes=assumes, **more
+    return lambda f: _made(
+        pattern, f, exact=exact, moves_quantizers=moves_quantizers, assumes=assumes, **more
     )
 
 

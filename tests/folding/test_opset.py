@@ -95,6 +95,12 @@ def test_a_softmax_of_unknown_rank_still_takes_all_later_axes():
     raised(model(text, opset=11), *feeds)
 
 
+@pytest.mark.parametrize("opset", [13, 14])
+def test_a_softmax_of_an_empty_tensor_keeps_its_shape(opset):
+    text = "(float[N,2,M] x) => (float[N,2,M] y) { y = Softmax<axis=0>(x) }"
+    raised(model(text, opset=11), (3, 2, 4), (3, 2, 0), (0, 2, 4), opset=opset)
+
+
 def test_a_grid_sample_keeps_its_mode():
     text = '(float[1,2,4,6] x) => (float[1,2,2,2] y) { y = GridSample<mode="bicubic">(x, g) }'
     raised(model(text, opset=16, g=noise(1, 2, 2, 2) / 2), SHAPES[0])

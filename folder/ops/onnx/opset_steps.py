@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from folder.ir import dims
 from folder.ir.facts import UNKNOWN, Fact
 from folder.ops.dialect import Unspellable
 from folder.ops.families import inspected
@@ -105,9 +106,20 @@ def _softmax(site: Site) -> None:
         return
     node, x = site.node, site.node.input[0]
     rows = site.add(node.op_type, site.add("Flatten", x, axis=axis), axis=-1)
-    node.op_type, node.input[:] = "Reshape", [rows, site.add("Shape", x)]
-    site.set(axis=None, allowzero=1 if site.target >= 14 else None)
-    site.version = min(site.target, 14)
+    sizes = site.add("Shape", x)
+    node.op_type, node.input[:] = "Reshape", [rows, sizes]
+    site.set(axis=None)
+    if site.target >= 14:
+        site.version = 14
+        site.set(allowzero=1)
+    elif shape is None or not all(map(dims.is_positive, shape[bool(axis % len(shape)) :])):
+        # A 0 in a target would copy a dim. So empty dims are made 1, and then cut back.
+        zero, filled = site.constant([0]), site.add("Max", sizes, site.constant(1))
+        missing = site.add("Sub", site.add("ReduceProd", filled), site.add("Size", x))
+        flat = site.add("Reshape", rows, site.constant([-1]))
+        padded = site.add("Pad", flat, site.add("Concat", zero, missing, axis=0))
+        whole, starts = site.add("Reshape", padded, filled), site.add("Mul", sizes, zero)
+        node.op_type, node.input[:] = "Slice", [whole, starts, sizes]
 
 
 def _upsample(site: Site) -> None:

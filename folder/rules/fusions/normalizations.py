@@ -139,7 +139,7 @@ def _parameter(b: Builder, y: Operand, c: Operand) -> Any:
         return b.reshape(c, wanted)
     if c.value is None or shapes.broadcast(c.shape, placed) != (1,) * extra + placed:
         return None
-    spread = np.broadcast_to(c.value.reshape(c.shape[extra:]), placed)
+    spread = np.broadcast_to(c.value.reshape(c.value.shape[extra:]), placed)
     return b.weight(spread.reshape(placed[: len(wanted)]), c)
 
 
