@@ -52,14 +52,14 @@ class Application:
     def _can_move_uses(self) -> bool:
         replacer, anchors, nodes = self.replacer, self.editor.anchors, self.proposal.nodes
         read = [x for node in nodes for x in node.inputs if x and x.node.order]
+        # Only where all is one new node is every result sure to wait for all that is read.
+        is_one = sum(each.is_op for each in nodes) == 1 and not self._keeps_a_value()
         for node, pairs in self.pairs.items():
             nameless = self.editor.nameless(node, pairs)
             if nameless and replacer.has_unnamed_outputs(node):
                 return False
             if not all(replacer.dialect.identity(pairs[old]) for old in nameless):
                 return False
-            # Only where all is one new node is every result sure to wait for all that is read.
-            is_one = sum(each.is_op for each in nodes) == 1 and not self._keeps_a_value()
             if anchors and (
                 replacer.graph.controlled(node) or anchors.inherited(node, read if is_one else ())
             ):

@@ -10,6 +10,9 @@ from folder.folding.editor import Listener
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 
+_FEW_READERS = 40
+"""While a node has more, no rule depends on losing one. Telling each watcher would be quadratic."""
+
 
 class Worklist(Listener):
     """Earliest node first, so that most are visited once. Any order would be correct."""
@@ -61,8 +64,11 @@ class Worklist(Listener):
         self.extend([reader for reader, _, _ in uses])
 
     def lost_readers(self, nodes: Iterable[Node]) -> None:
+        graph = self._graph
         for node in nodes:
-            if node in self._watchers:
+            if node in self._watchers and (
+                node not in graph or graph.fan_out(node) <= _FEW_READERS
+            ):
                 self.extend(self._watchers.pop(node))
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:
