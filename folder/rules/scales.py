@@ -13,7 +13,7 @@ from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules import precision
 from folder.rules.absorption import absorbed, layer_of, scaled_weight
 from folder.rules.arithmetic import Scale, ends_activation, is_float, scale_of
-from folder.rules.neighbors import keyword, made_by, readers
+from folder.rules.neighbors import MOST_NEIGHBORS, keyword, made_by, readers
 
 _LOOKBACK = 12
 _MOST_CHANNELS = 1 << 20
@@ -56,7 +56,7 @@ def _uniform_scale(b: Builder, y: Operand) -> Scale | None:
 def _part(b: Builder, y: Operand) -> _Part | None:
     """What `y` is, if a split, a slice or a Gather takes it along one axis of a known size."""
     window, outputs = b.role(y, roles.Window), y.ref.node.outputs
-    if not (window or made_by(b, y, "Gather")):
+    if not (window or made_by(b, y, "Gather")) or len(outputs) > MOST_NEIGHBORS:
         return None
     whole, *others = b.operands(y)[window.operand if window else 0 :]
     at = outputs.index(y.ref)

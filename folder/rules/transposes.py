@@ -209,8 +209,8 @@ class _Region:
         graph, moves = self.b.scope.graph, self.moves
         return [
             reader
-            for reader, at in graph.use_positions(x.ref.node)
-            if reader.inputs[at] is x.ref and not (reader in moves and at in moves[reader].data)
+            for reader, at in graph.uses_of(x.ref)
+            if not (reader in moves and at in moves[reader].data)
         ]
 
     def _closing(self, y: Operand) -> tuple[dict[Operand, Order], bool]:
