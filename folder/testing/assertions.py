@@ -45,7 +45,7 @@ def mismatches(original: Example | Model, changed: Model, **options: Any) -> Seq
     if not isinstance(original, Example):
         return check(_checkable(original), _checkable(changed), **options).mismatches
     model = original.model if isinstance(original.model, ModelProto) else original.graph
-    options = {"feeds": original.feeds, "rtol": 0, "atol": max(original.atol.values())} | options
+    own: dict[str, Any] = {"feeds": original.feeds, "rtol": 0, "atol": max(original.atol.values())}
     if original.may_lose_inputs:
         changed = _with_inputs_of(original.model, changed)
     try:
@@ -53,7 +53,7 @@ def mismatches(original: Example | Model, changed: Model, **options: Any) -> Seq
     except FolderError as error:
         return [Mismatch("failure", None, f"the second model does not load: {error}")]
     try:
-        return check(model, changed, **options).mismatches
+        return check(model, changed, **own | options).mismatches
     except NothingCompared:
         return ()  # Types, shapes and NaNs did agree. An example may well give nothing else.
 
