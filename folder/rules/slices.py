@@ -7,6 +7,7 @@ from typing import Any
 from folder.ir import dims
 from folder.ir.dims import Dim
 from folder.ops import roles, shapes
+from folder.ops.registry import role_of
 from folder.ops.roles import Cut
 from folder.ops.shapes import TO_THE_END
 from folder.rewriting.authoring import Builder, Operand, Result, rule
@@ -20,6 +21,8 @@ from folder.rules.pieces import (
     piece_of,
     taken,
 )
+
+_FEW_PARTS = 32
 
 
 @rule("role.Slicing(inner := role.Slicing(x))", shares=True)
@@ -104,16 +107,31 @@ def _from_parts(b: Builder, piece: Piece) -> Operand | None:
 def simplify_join(b: Builder) -> Result:
     """Joins on one axis are one, an empty part is none, and so are neighbours that were cut."""
     axis, parts = parts_of(b, b.root) or (0, [])
-    flat: list[Operand] = []
-    for at, part in enumerate(parts):
-        inner = parts_of(b, part)
-        if inner and inner[0] == axis and b.has_single_use(part):
-            fits = len(flat) + len(inner[1]) + len(parts) - at <= MOST_PARTS
-            flat += inner[1] if fits else [part]
+    flat, waiting = list[Operand](), parts[::-1]
+    while waiting:
+        part = waiting.pop()
+        # In a nest of joins the outermost takes the long ones, or each level would copy all parts.
+        is_deferred = len(part.ref.node.inputs) > _FEW_PARTS and _is_joined_again(b, axis)
+        inner = None if is_deferred else parts_of(b, part)
+        fits = inner and len(flat) + len(inner[1]) + len(waiting) < MOST_PARTS
+        if inner and fits and inner[0] == axis and b.has_single_use(part):
+            waiting += reversed(inner[1])
         elif part.shape[axis] != 0:
             flat.append(part)
     flat = _rejoined(b, flat, axis) if is_data(b.root) else flat
     return joined(b, flat, axis) if flat and flat != parts else None
+
+
+def _is_joined_again(b: Builder, axis: int) -> bool:
+    """Whether its one reader is a short join on `axis`. That watches it, so it is not watched."""
+    graph, node = b.scope.graph, b.root.ref.node
+    if graph.fan_out(node) != 1:
+        return False
+    [reader] = graph.successors(node)
+    role = role_of(reader, graph.header, roles.Concatenation)
+    if not role or len(reader.inputs) > _FEW_PARTS:
+        return False
+    return b.ask(b.operand(reader.outputs[0]), role.axis) in (axis, axis - len(b.root.shape))
 
 
 def _rejoined(b: Builder, parts: Sequence[Operand], axis: int) -> list[Operand]:
