@@ -18,6 +18,7 @@ from folder.rules.pieces import (
     is_data,
     joined,
     parts_of,
+    piece_cut,
     piece_of,
     taken,
 )
@@ -59,15 +60,33 @@ def _composed(size: Dim, first: Any, second: Any) -> Cut | None:
         end = second.end + min(first.end, 0)
     else:
         return None
-    cut = Cut(first.start + second.start * first.step, end, step)
-    return cut if max(abs(cut.start), -cut.end) < TO_THE_END else None
+    start = first.start + second.start * first.step
+    return Cut(start, end, step) if max(abs(start), -end) < TO_THE_END else None
+
+
+@rule(
+    "Slice(inner := Slice(x, *_, axes=axes, steps=steps), *_, axes=axes, steps=steps)"
+    " | tf.ReverseV2(inner := tf.ReverseV2(x, axes), axes)"
+)
+def cancel_reversals(b: Builder, x: Operand, inner: Operand) -> Result:
+    """It reverses what was reversed.
+
+    Slices that keep the shape take every element, so equal steps on equal axes undo each other.
+    """
+    return x if x.shape == inner.shape == b.root.shape else None
 
 
 @rule("role.Slicing(whole := role.Concatenation())", shares=True)
 def slice_before_joining(b: Builder, whole: Operand) -> Result:
     """It takes whole parts of a join, or lies within one."""
-    piece = piece_of(b, b.root)
-    return (piece and is_data(b.root) and _from_parts(b, piece)) or None
+    cuts, (axis, _) = cuts_of(b, b.root) or {}, parts_of(b, whole) or (-1, [])
+    piece = piece_cut(whole, axis, cuts.pop(axis)) if axis in cuts and is_data(b.root) else None
+    part = piece and _from_parts(b, piece)
+    if not part or not cuts:
+        return part
+    is_constant = all(isinstance(n, int) for cut in cuts.values() for n in cut)
+    is_free = part.ref.node.order or b.has_single_use(whole)
+    return b.add(b.dialect.sliced(part.ref, cuts)) if is_constant and is_free else None
 
 
 @rule("Gather(whole := role.Concatenation(), _, axis=_)", shares=True)

@@ -56,6 +56,7 @@ def unstacked(axis):
 
 SPLIT = """(float[N,6] x) => (float[?,?] y) {
     a, b, c = Split<axis=1, num_outputs=3>(x)  y = Concat<axis=%d>(%s) }"""
+CORNER = "s = Constant<value_ints=[1,4]>()  e = Constant<value_ints=[3,8]>()  y = Slice(c, s, e)"
 STACK = """(float[N,3] x) => (float[?,?,?] y) <int64[1] ax = {%d}> {
     n = Neg(x)  a = Unsqueeze(x, ax)  b = Unsqueeze(n, ax)  y = Concat<axis=%d>(a, b) }"""
 ITEM = """(float[N,3,4] x) => (float[?,?,?] y) <int64 at = {-1}, int64[1] ax = {%d}> {
@@ -71,7 +72,18 @@ EXAMPLES = {
         tensorflow(strided_then_sliced),
         near_misses=[twice("N", (-3, END), (0, 2)), twice("N", (0, 4), (-2, END))],
     ),
+    "cancel-reversals": Examples(
+        twice("N", (-1, -END, 0, -1), (-1, -END, 0, -1)),
+        tensorflow(
+            lambda b, x: b.op("ReverseV2", b.op("ReverseV2", x, *ints(b, [1])), *ints(b, [1]))
+        ),
+        near_misses=[
+            twice(8, (-1, -END, 0, -1), (-1, -END, 1, -1)),
+            twice(8, (-1, 0, 0, -1), (-1, -END, 0, -1)),
+        ],
+    ),
     "slice-before-joining": Examples(
+        of_join(CORNER),
         of_join(cut("y", "c", 4, 8, 1)),
         of_join(cut("y", "c", 4, END, 1)),
         of_join(cut("y", "c", 5, 7, -1)),
