@@ -15,7 +15,7 @@ from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
 from folder.ops.op import Decline
-from folder.ops.registry import dialect_of, find, lookup, role_of
+from folder.ops.registry import dialect_of, lookup, role_of, what_is_unknown
 from folder.planning.parts import is_input
 
 
@@ -94,10 +94,7 @@ class _Origins:
                 return None
             why = dialect_of(self.graph.header).malformation(node) or problem
             return f"folder cannot infer {_named(node)}: {why}"
-        op = find(node.domain, node.op_type, node.version)
-        if op and op.attributes is not None and (extra := set(node.attrs) - op.attributes):
-            return f"folder does not know the attribute {min(extra)!r} of {_named(node)}"
-        return f"folder does not know the op {_named(node)}"
+        return f"folder does not know {what_is_unknown(node)}, at {node.label!r}"
 
     @cached_property
     def _sized_when_frozen(self) -> set[str]:

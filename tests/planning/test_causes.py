@@ -6,7 +6,7 @@ import folder
 from planning_support import parsed
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "acme" : 1]>'
-UNKNOWN_OP = "folder does not know the op acme.Mystery at 'm'"
+UNKNOWN_OP = "folder does not know this Mystery, at 'm'"
 BY_DATA = "its size depends on data"
 BRANCHES = "<then_branch = p () => (u) {{ {} }}, else_branch = q () => (v) {{ v = Neg(x) }}>"
 DOUBLING = BRANCHES.format("u = Concat<axis=0>(x, x)")
@@ -28,7 +28,10 @@ def plan_of(body, notes="", inputs="float[2,3] x", after="", **options):
             UNKNOWN_OP,
         ),
         (f"y = If{BRANCHES.format('m = acme.Mystery(x) u = Cast<to=1>(m)')}(c)", UNKNOWN_OP),
-        ("m = Relu<odd=1>(x) y = Cast<to=1>(m)", "not know the attribute 'odd' of Relu at 'm'"),
+        (
+            "m = Relu<odd=1>(x) y = Cast<to=1>(m)",
+            "not know the attribute 'odd' of this Relu, at 'm'",
+        ),
         ("m = MatMul(x, x) y = Cast<to=1>(m)", "folder cannot infer MatMul at 'm': "),
         (
             """n = Constant<value_ints=[900, 900]>() big = ConstantOfShape<value=int64[1] {2}>(n)
@@ -47,7 +50,7 @@ def test_the_cause(body, cause):
 
 def test_an_unknown_op_in_a_function():
     function = '<domain: "acme", opset_import: ["acme" : 1]> F (a) => (b) { b = acme.Mystery(a) }'
-    assert "the op acme.Mystery" in plan_of("y = acme.F(x)", after=function).outside["y"]
+    assert "not know this Mystery" in plan_of("y = acme.F(x)", after=function).outside["y"]
 
 
 def test_a_shape_that_can_be_fed():
