@@ -75,8 +75,8 @@ class Inference:
         if function := shared_function(node):
             self.analyzer.calls_left -= 1 + len(function.body.digraph) // _NODES_PER_CALL
             is_entered = self.analyzer.calls_left >= 0 and not function.is_recursive
-            results = is_entered and self.body(function.body, (), [x for x in inputs if x])
-            return results or [
+            returned = is_entered and self.body(function.body, (), [x for x in inputs if x])
+            return returned or [
                 tensor(x.type.dtype, None) if x.type and x.type.dtype is not None else UNKNOWN
                 for x in function.body.ports
             ]

@@ -157,7 +157,7 @@ class Encoder:
         declared = (port and port.type) or Type()
         if not proto.op:
             proto.op = "Placeholder"
-            messages.encode_attribute(*self.types(node.outputs), proto.attr["dtype"])
+            messages.encode_attribute(self.types(node.outputs)[0], proto.attr["dtype"])
             messages.encode_shape(declared.shape, proto.attr["shape"].shape)
         elif declared.shape is not None:
             shape = tuple(dim if isinstance(dim, int) else None for dim in declared.shape)

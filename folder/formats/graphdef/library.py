@@ -88,7 +88,8 @@ class Library:
         roots = definitions.callees(protos)
         calls = {name: definitions.calls[name] for name in definitions.reached(roots)}
         self.references = Counter([*roots, *(name for each in calls.values() for name in each)])
-        cycles = nx.strongly_connected_components(nx.DiGraph(calls))  # type: ignore[arg-type]
+        edges = [(caller, callee) for caller, each in calls.items() for callee in each]
+        cycles: Iterable[set[str]] = nx.strongly_connected_components(nx.DiGraph(edges))
         self.recursive = {n for each in cycles for n in each if len(each) > 1 or n in calls[n]}
         self.plain = {name for name in calls if _is_plain(definitions.by_name[name])}
         self._shared: dict[str, SharedFunction] = {}

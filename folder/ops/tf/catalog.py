@@ -39,7 +39,7 @@ class _Entry(NamedTuple):
 
 @cache
 def _entries() -> dict[str, _Entry]:
-    entries, outputs = {}, tuple[str, ...]()
+    entries, outputs = dict[str, _Entry](), tuple[str, ...]()
     for line in FILE.read_text().splitlines():
         if line.startswith("("):
             outputs = tuple(line[1:-1].split())

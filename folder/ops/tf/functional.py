@@ -142,7 +142,7 @@ def _unchanged(body: Graph) -> list[bool]:
 
 def _while_inputs(*operands: Fact, body: Body, T: _Types = (), **_: Any) -> dict[str, Any]:
     initial = _typed(operands, T)
-    carried = invariants(initial, body, _unchanged(body.graph))
+    carried = invariants(initial, body.function, _unchanged(body.graph))
     return {"cond": carried, "body": carried}
 
 
@@ -175,8 +175,8 @@ for _names, _selector, _infer, _compute, _taken in (
     for _name in _names:
         _declare(
             _name,
-            _infer,  # type: ignore[arg-type]
-            _compute,  # type: ignore[arg-type]
+            _infer,
+            _compute,
             operands=f"{_selector} *-",
             accepts=("Tout",),
             hints="Tin output_shapes",
