@@ -132,12 +132,22 @@ class Anchors:
 
     def is_idle(self, node: Node) -> bool:
         """Whether to wait for `node` is only to wait for what it waits for."""
-        op = None if node.bodies else self._op(node)
         is_given = node.is_constant or (self._is_body and not node.is_op)
-        does_nothing = is_given or (op and op.pure is True and not node.outputs)
-        return bool(does_nothing) and (
+        return (is_given or self._is_no_op(node)) and (
             len(self.graph.controls(node)) <= 1 or self.graph.fan_out(node) == 1
         )
+
+    def implied_joins(self, node: Node) -> list[Node]:
+        """The NoOps that `node` waits for, although its operands come after all that those do."""
+        joins = [x for x in self.graph.controls(node) if self._is_no_op(x)]
+        if not joins or not self._waits_for_all(node):
+            return []
+        before = self.ancestors(filter(None, node.inputs))
+        return [join for join in joins if before.issuperset(self.graph.controls(join))]
+
+    def _is_no_op(self, node: Node) -> bool:
+        op = None if node.bodies or node.outputs else self._op(node)
+        return op is not None and op.pure is True
 
     def allows_bypass(self, node: Node, values: Collection[Value]) -> bool:
         """Whether its readers, reading these values, would wait for all that they do now."""

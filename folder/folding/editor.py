@@ -234,3 +234,7 @@ class Editor:
                 for earlier in graph.controls(source):
                     self.add_control(earlier, node)
             self.remove_dead(idle, node)
+        for join in anchors.implied_joins(node) if anchors else ():
+            if not (is_kept(join) or is_kept(node)):
+                self.remove_control(join, node)
+                self.remove_dead([join], node)

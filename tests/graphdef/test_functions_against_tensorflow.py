@@ -25,6 +25,7 @@ def folded_ops(graphdef, outputs):
 
 def outline(graphdef):
     """All but how constants are encoded, and the order of control edges."""
+    graphdef = tensorflow().compat.v1.GraphDef.FromString(graphdef.SerializeToString())
     functions = graphdef.library.function
     for node in [*graphdef.node, *(node for each in functions for node in each.node_def)]:
         node.input.sort(key=lambda name: name if name.startswith("^") else "")

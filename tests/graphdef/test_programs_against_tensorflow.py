@@ -163,11 +163,11 @@ def test_what_is_changed_in_place_is_left_alone(tf):
     assert_same(run_in_tensorflow(folded.graph, {"x": noise(1, 2)}, ["y"])["y"], 2 * noise(1, 2))
 
 
-def test_functions_survive_and_the_class_is_tensorflows(tf):
+def test_inlined_functions_go_and_the_class_is_tensorflows(tf):
     double = tf.function(lambda x: x * 2, autograph=False)
     tf.add(double(tf.constant(1.0) + 2.0), tf.constant(3.0) * 2.0, "y")
     result = folder.to_graphdef(folder.fold(folder.from_graphdef(graphdef(tf))).graph)
-    assert type(result) is tf.compat.v1.GraphDef and result.library == graphdef(tf).library
+    assert type(result) is tf.compat.v1.GraphDef and not result.library.function
     assert run_in_tensorflow(result, {}, ["y"]) == {"y": 12.0}
 
 

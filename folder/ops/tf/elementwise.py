@@ -138,9 +138,9 @@ _formula("MulNoNan", lambda k, a, b: np.where(b == 0, 0, a * b))
 _formula("Atan2", lambda k, y, x: np.arctan2(y, x))
 _formula("TanhGrad", lambda k, y, dy: dy * (1 - y * y))
 _formula("SigmoidGrad", lambda k, y, dy: dy * y * (1 - y))
-_formula("SqrtGrad", lambda k, y, dy: 0.5 * dy / y)
-_formula("RsqrtGrad", lambda k, y, dy: -0.5 * (dy * y) * (y * y))
-_formula("ReciprocalGrad", lambda k, y, dy: -dy * y * y)
+_formula("SqrtGrad", lambda k, y, dy: np.where(dy == 0, 0, 0.5 * dy / y))
+_formula("RsqrtGrad", lambda k, y, dy: np.where(dy == 0, 0, -0.5 * (y * y) * (dy * y)))
+_formula("ReciprocalGrad", lambda k, y, dy: np.where(dy == 0, 0, -(y * y) * dy))
 _formula("ReluGrad", lambda k, dy, x: dy * (x > 0))
 
 
