@@ -76,7 +76,7 @@ def _truth(condition: Fact) -> bool | None:
         return None
     if shape:
         return all(shape)
-    return condition.constant and bool(condition.constant.read().item())
+    return bool(condition.constant.read().item()) if condition.constant else None
 
 
 def _is_true(condition: Array) -> bool:

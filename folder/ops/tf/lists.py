@@ -6,7 +6,7 @@ An op that makes a list has one function, on facts, which serves at run time too
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from rpds import HashTrieMap
@@ -386,10 +386,11 @@ def concat(
     stated = merged(*given)
     if rest is None or None in rest:
         raise Invalid("the items' shape is not known")
-    parts, unset = [], items.length - len(items.shapes()) if items.rows is None else 0  # type: ignore[operator]
+    parts, count = [], cast(int, items.length)
+    unset = count - len(items.entries or ()) if items.rows is None else 0
     if unset > _MOST_UNSET:
         raise Unsupported(f"{unset:,} of its items are not set")
-    for at in range(items.length):  # type: ignore[arg-type]
+    for at in range(count):
         if (part := items.value(at)) is None:
             first = stated[0] if stated else None
             first = int(leading[at]) if first is None and at < leading.size else first
@@ -400,7 +401,7 @@ def concat(
             raise Unsupported("an item does not have the stated shape")
         parts.append(part)
     parts = parts or [_blank(TensorList(), element_dtype, (0, *rest))]
-    return k.concat(parts, 0), np.array([len(x) for x in parts[: items.length]], INT64)  # type: ignore[misc]
+    return k.concat(parts, 0), np.array([len(x) for x in parts[:count]], INT64)
 
 
 def _length_type(handle: Fact) -> Fact:

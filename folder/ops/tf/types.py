@@ -7,7 +7,7 @@ import numpy as np
 from folder.ir.errors import FolderError
 from folder_kernels.dtypes import name_of, named
 
-DataType: TypeAlias = np.dtype | str  # type: ignore[type-arg]
+DataType: TypeAlias = np.dtype | str
 """A NumPy dtype or, where NumPy has none, TensorFlow's name for the type."""
 
 RESOURCE, VARIANT = "DT_RESOURCE", "DT_VARIANT"
