@@ -1,9 +1,9 @@
 """Trying the rules on a node, and making sure that they come to an end."""
 
-from collections.abc import Sequence
 from functools import partial
 
 from folder.folding.applying import Application
+from folder.folding.attempts import Attempts
 from folder.folding.replacer import Replacer
 from folder.folding.shared import Shared
 from folder.folding.worklist import Worklist
@@ -11,18 +11,21 @@ from folder.ir.nodes import Node
 from folder.ops.op import Op
 from folder.rewriting.proposals import Proposal, fault, propose
 from folder.rewriting.reasons import SkipReason
-from folder.rewriting.rule import Phase, Rule
+from folder.rewriting.rule import Phase
 
 MOST_REWRITES = 64
 """How often what was one node may be rewritten without taking in a node that is less so."""
 
 
 def _ignore(_: Node) -> None:
-    """A late rule is tried in every round, so it need not hear of changes."""
+    """Late rules have rounds of their own, so a change need not put their node on the worklist."""
 
 
 class Rewriter:
-    def __init__(self, shared: Shared, replacer: Replacer, worklist: Worklist) -> None:
+    def __init__(
+        self, shared: Shared, replacer: Replacer, worklist: Worklist, attempts: Attempts
+    ) -> None:
+        self.attempts = attempts
         self.replacer, self.scope, self.worklist = replacer, replacer.scope, worklist
         self.index, self.histories, self.absorb = shared.rules, shared.histories, shared.absorb
         self._phase: Phase = (
@@ -35,7 +38,7 @@ class Rewriter:
             for phase in ("main", "late") if self._phase == "first" else ("late",):
                 if self.index.candidates(node, op, phase):
                     self._waiting[phase][node] = None
-            self._try(node, self.index.candidates(node, op, self._phase))
+            self._try(node, op, self._phase)
 
     def start_main_rules(self) -> bool:
         self._phase, waiting, self._waiting["main"] = "main", self._waiting["main"], {}
@@ -43,27 +46,39 @@ class Rewriter:
         return bool(waiting)
 
     def apply_late_rules(self) -> bool:
-        """Each round tries them all again, since they look further than a node's neighbours."""
+        """One round, over the nodes around which something has changed."""
         self.scope.indexes.clear()
         graph, ops, changed = self.scope.graph, self.scope.policy.pure, False
         self._waiting["late"] = {n: None for n in self._waiting["late"] if n in graph and n.is_op}
         for node in sorted(self._waiting["late"], key=lambda each: each.order):
             if node in graph and (op := ops.get(node)):
-                changed |= self._try(node, self.index.candidates(node, op, "late"))
+                changed |= self._try(node, op, "late")
         return changed
 
-    def _try(self, node: Node, rules: Sequence[Rule]) -> bool:
-        reasons = self.replacer.journal.reasons
+    def _try(self, node: Node, op: Op | None, phase: Phase) -> bool:
+        reasons, reason, is_settled = self.replacer.journal.reasons, None, True
+        if not (rules := self.index.candidates(node, op, phase)):
+            return False
+        watch = _ignore if phase == "late" else partial(self.worklist.watch, watcher=node)
+        if earlier := self.attempts.still_failing(node, phase):
+            for each in earlier.looked_at:
+                if each.is_op:
+                    watch(each)
+            return self.replacer.refuse(node, earlier.reason)
+        self.scope.looked_at = seen = list[Node]()
         for rule in rules:
-            watch = _ignore if rule.phase == "late" else partial(self.worklist.watch, watcher=node)
             answer = propose(self.scope, rule, node, watch)
             if isinstance(answer, Proposal) and not (rule.exact or self.absorb):
                 detail = f"{rule.name} would apply, but may change rounding"
                 answer = SkipReason("policy", detail, "--absorb", rule=rule.name)
             if isinstance(answer, SkipReason):
-                reasons[node] = answer
+                reasons[node] = reason = answer
             elif answer and self._apply(node, answer):
                 return True
+            elif answer:
+                is_settled = False  # The budget may yet allow it.
+        if is_settled:
+            self.attempts.record(node, phase, seen, reason)
         return False
 
     def _apply(self, root: Node, proposal: Proposal) -> bool:

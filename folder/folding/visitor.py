@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from folder.evaluation.analysis import Analysis
+from folder.folding.attempts import Attempts
 from folder.folding.budget.sizes import Sizes
 from folder.folding.budget.writing import ConstantWriter
 from folder.folding.control.bodies import Bodies
@@ -36,11 +37,13 @@ class Visitor:
         self.scope = Scope(graph, shared.dialect, shared.policy, shared.analyzer, credits)
         self.worklist = Worklist(graph, shared.controls.order)
         sizes = Sizes(self.scope, shared.budget, shared.names)
-        self.editor = Editor(self.scope, shared.names, [sizes, self.worklist, shared.journal])
+        self.attempts = Attempts(graph)
+        listeners = [sizes, self.worklist, self.attempts, shared.journal]
+        self.editor = Editor(self.scope, shared.names, listeners)
         self.replacer = Replacer(self.editor, sizes, shared.journal)
         self.merger = Merger(self.replacer, self.worklist, shared.steps)
         self.writer = ConstantWriter(self.replacer)
-        self.rewriter = Rewriter(shared, self.replacer, self.worklist)
+        self.rewriter = Rewriter(shared, self.replacer, self.worklist, self.attempts)
         self.bodies = Bodies(
             shared, self.replacer, self.worklist, lambda *body: Visitor(shared, *body).fold()
         )
@@ -100,7 +103,9 @@ class Visitor:
             self._learn(node, [fact.without_content() for fact in found.facts])
             self.journal.reasons[node] = reason
             return
-        self.scope.policy.pure[node] = op
+        if node not in self.scope.policy.pure:  # Only now may rules look into it.
+            self.scope.policy.pure[node] = op
+            self.attempts.changed(node)
         if self._bypass(node, found) or self.merger.merge_call(node, op):
             return
         if not all(value.fact.known for value in node.outputs):  # What is known is final.
@@ -195,4 +200,5 @@ class Visitor:
                 if old is UNKNOWN or fact != old or (old.dtype is None) != (fact.dtype is None):
                     value.fact, changed = fact, True
         if changed:
+            self.attempts.changed(node)
             self.worklist.extend(self.graph.successors(node))

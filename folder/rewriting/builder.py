@@ -93,16 +93,13 @@ class Builder(RuleBuilder):
 
     def __init__(self, matcher: Matcher, root: Node) -> None:
         super().__init__(matcher, root)
+        self.root = self._operand(root.outputs[0])
+        """The first output of the node that is matched."""
         self.scope, self.dialect = matcher.scope, matcher.scope.dialect
         self.templates: dict[Node, Node] = {}
         """For a new node: the old one whose name and notes it takes, if that one goes."""
         self.origins: dict[Value, Value] = {}
         """For a new constant: the weight that it is named after."""
-
-    @property
-    def root(self) -> Operand:
-        """The first output of the node that is matched."""
-        return self._operand(self._root.outputs[0])
 
     def operand(self, value: Value | None) -> Any:
         return value and self._operand(value)
@@ -124,7 +121,8 @@ class Builder(RuleBuilder):
     def ask(self, x: Operand, question: Callable[..., Any]) -> Any:
         """`question(*facts, **attrs)` for the producer of `x`: one of a role's functions, say."""
         node = x.ref.node
-        op = registry.lookup(node, self.scope.graph.header)
+        op = self.scope.policy.pure.get(node) or registry.lookup(node, self.scope.graph.header)
+        self.scope.looked_at += [value.node for value in node.inputs if value]
         facts = self.scope.facts(node)[: len(node.operands)]
         return question(*facts, **(attributes(op, node) if op else node.attrs))
 

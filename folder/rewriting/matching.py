@@ -81,6 +81,7 @@ class Matcher:
         if not accepts(call, self.scope.dialect, op, node.domain, node.op_type):
             return
         self.watch(node)
+        self.scope.looked_at += [node, *(value.node for value in node.inputs if value)]
         if op is None and not self._is_unknown_op(node):
             return
         operands, found = node.operands, Match(match.bound, (*match.nodes, node))

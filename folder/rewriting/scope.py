@@ -31,9 +31,12 @@ class Scope:
         """In a body: the bytes of outer weights that go once a capture is no longer read."""
         self.anchors = Anchors(graph, is_body=self.is_body) if dialect.has_control_edges else None
         self.indexes: dict[object, Any] = {}
+        self.looked_at: list[Node] = []
+        """The nodes that rules have asked about, on which their answers therefore depend."""
 
     def fact(self, value: Value) -> Fact:
         """A kept weight's content is not to be used."""
+        self.looked_at.append(value.node)
         is_hidden = self.policy.keeps_anything and value.node.is_constant
         is_hidden = is_hidden and bool(value.node.order) and self.policy.is_kept(value.node)
         return value.fact.without_content() if is_hidden else value.fact
@@ -103,6 +106,8 @@ class Scope:
         dead = set(stack := list(gone))
         while stack:
             for source in graph.predecessors(reader := stack.pop()):
+                if needed:  # A rule is asking.
+                    self.looked_at.append(source)
                 lost[source] = lost.get(source, 0) + 1
                 if lost[source] < graph.fan_out(source) or source in dead or source in needed:
                     continue
