@@ -1,64 +1,84 @@
 """Which nodes the rules have been tried on in vain, so that they wait until something changes."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import get_args
 
 from folder.folding.editor import Listener
+from folder.folding.worklist import Worklist
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.rewriting.reasons import SkipReason
 from folder.rewriting.rule import Phase
+from folder.rewriting.scope import Scope
 
+Watchers = dict[Node, list[tuple[Node, Phase]]]
 
-class Attempt(NamedTuple):
-    time: int
-    looked_at: tuple[Node, ...]
-    reason: SkipReason | None
+_MOST_READERS = 64
+"""No rule depends on one more or less than so many. Telling every reader would be quadratic."""
 
 
 class Attempts(Listener):
     """A node changes with its definition, its operands, its facts and its readers."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._time = graph, 0
-        self._changed_at: dict[Node, int] = {}
-        self._failed: dict[Phase, dict[Node, Attempt]] = {"first": {}, "main": {}, "late": {}}
+    def __init__(self, graph: Graph, worklist: Worklist) -> None:
+        self._graph, self._worklist = graph, worklist
+        self._failed: dict[Phase, dict[Node, SkipReason | None]] = {p: {} for p in get_args(Phase)}
+        self._watchers: Watchers = {}
+        self._counters: dict[Phase, Watchers] = {"main": {}, "late": {}}
+        """Those that depend on a node's readers."""
+        self.facts_weaken = False
+        """Set while facts are worked out anew from weaker premises, which helps no rule."""
 
-    def record(self, node: Node, phase: Phase, seen: list[Node], reason: SkipReason | None) -> None:
-        self._failed[phase][node] = Attempt(self._time, tuple({node, *seen}), reason)
-        self._time += 1
+    def failed(self, phase: Phase) -> Mapping[Node, SkipReason | None]:
+        """The nodes on which a new attempt would fail too, for the same reason."""
+        return self._failed[phase]
 
-    def still_failing(self, node: Node, phase: Phase) -> Attempt | None:
-        if attempt := self._failed[phase].get(node):
-            changed_at, time = self._changed_at.get, attempt.time
-            for each in attempt.looked_at:
-                if changed_at(each, -1) > time:
-                    return None
-        return attempt
+    def record(self, node: Node, phase: Phase, scope: Scope, reason: SkipReason | None) -> None:
+        """A late rule may look at anything's readers. Others only ask whether a node would die."""
+        self._failed[phase][node], watcher = reason, (node, phase)
+        seen = {node, *scope.looked_at}
+        for each in seen:
+            self._watchers.setdefault(each, []).append(watcher)
+        counters = self._counters["late" if phase == "late" else "main"]
+        for each in seen if phase == "late" else set(scope.counted):
+            counters.setdefault(each, []).append(watcher)
 
-    def changed(self, node: Node) -> None:
-        self._changed_at[node] = self._time
+    def _changed(self, node: Node, watchers: Watchers | None = None) -> None:
+        for watcher, phase in (self._watchers if watchers is None else watchers).pop(node, ()):
+            if watcher in self._failed[phase]:
+                del self._failed[phase][watcher]
+                if phase != "late":  # Those have rounds of their own.
+                    self._worklist.extend([watcher])
 
-    def lost_readers(self, nodes: Iterable[Node]) -> None:
-        """Of a constant's readers, rules only ask whether there is one."""
-        for node in nodes:
-            if node.is_op or node not in self._graph or self._graph.fan_out(node) <= 2:
-                self._changed_at[node] = self._time
+    def _recount(self, nodes: Iterable[Node], watchers: Watchers) -> None:
+        """Of a constant, rules only ask whether it has a single reader."""
+        for node in filter(watchers.__contains__, nodes):
+            most = _MOST_READERS if node.is_op else 2
+            if node not in self._graph or self._graph.fan_out(node) <= most:
+                self._changed(node, watchers)
+
+    def learned(self, node: Node) -> None:
+        if not self.facts_weaken:
+            self._changed(node)
+
+    def lost_readers(self, nodes: Collection[Node]) -> None:
+        for watchers in self._counters.values():
+            self._recount(nodes, watchers)
 
     def added(self, node: Node) -> None:
-        self.changed(node)
-        self.lost_readers(self._graph.predecessors(node))
+        self.facts_weaken = False
+        self._changed(node)
+        self._recount(self._graph.predecessors(node), self._counters["late"])
 
     def withdrawn(self, node: Node) -> None:
-        self.changed(node)
-        for failed in self._failed.values():
-            failed.pop(node, None)
+        self._changed(node)
 
     def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
-        for reader, position, old in uses:
-            self.changed(reader)
-            self.lost_readers([old.node, reader.inputs[position].node])  # type: ignore[union-attr]
+        for reader, position, _ in uses:
+            self._changed(reader)
+            self._recount([reader.inputs[position].node], self._counters["late"])  # type: ignore[union-attr]
+        self.lost_readers({old.node for _, _, old in uses})
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:
-        self.changed(source)
-        self.changed(target)
+        self._changed(source)
+        self._changed(target)

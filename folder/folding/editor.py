@@ -1,6 +1,6 @@
 """Every change that a fold makes to a graph. Listeners hear of each, as in MLIR's rewriter."""
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from folder.folding.names import Names
 from folder.ir.facts import UNKNOWN
@@ -24,7 +24,7 @@ class Listener:
     def renamed(self, value: Value, old_name: str) -> None:
         pass
 
-    def lost_readers(self, nodes: Iterable[Node]) -> None:
+    def lost_readers(self, nodes: Collection[Node]) -> None:
         pass
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:

@@ -1,6 +1,7 @@
 """The facts of the model's inputs: which dims cannot be 0, and when to start again from them."""
 
 from folder.evaluation.inference import Facts
+from folder.folding.attempts import Attempts
 from folder.folding.control.bodies import Bodies
 from folder.folding.control.unreachable import without_refused_zeros
 from folder.folding.shared import Shared
@@ -15,7 +16,10 @@ from folder.rewriting.scope import Scope
 class InputFacts:
     """In a body it only fills the worklist."""
 
-    def __init__(self, shared: Shared, scope: Scope, worklist: Worklist, bodies: Bodies) -> None:
+    def __init__(
+        self, shared: Shared, scope: Scope, worklist: Worklist, bodies: Bodies, attempts: Attempts
+    ) -> None:
+        self.attempts = attempts
         self.shared, self.graph, self.worklist, self.bodies = shared, scope.graph, worklist, bodies
         self.symbols, self._is_body = shared.analyzer.symbols, scope.is_body
         self._rules_out = not scope.is_body and "rule-out-branches" in shared.steps
@@ -51,8 +55,10 @@ class InputFacts:
         """What is known at the end must follow from the folded model alone."""
         if self._is_body or self._events == len(self.shared.journal.events):
             return False
-        if not (self.symbols.outlived_proof or (self._rules_out and self._has_other_evidence())):
+        bounds = self._other_bounds() if self._rules_out else []
+        if not (self.symbols.outlived_proof or bounds):
             return False
+        self.attempts.facts_weaken = not any(bounds)
         self.symbols.forget()
         self.bodies.forget()
         self.shared.failing.clear()
@@ -67,14 +73,12 @@ class InputFacts:
     def _is_known_only_by_a_rule(self, node: Node) -> bool:
         return node in self.shared.histories and lookup(node, self.graph.header) is None
 
-    def _has_other_evidence(self) -> bool:
-        """Whether the graph as it is now refuses other empty inputs than its facts say.
+    def _other_bounds(self) -> list[bool]:
+        """For each input dim whose fact the graph no longer agrees with: whether it refuses 0.
 
         The proof starts from the declarations, or two bounds could each rest on the other.
         """
-        declared = self._declared
-        return any(
-            dims.is_positive(old) != dims.is_positive(new)
-            for x, fact in without_refused_zeros(self.graph, self.shared.analyzer, declared).items()
-            for old, new in zip(x.fact.shape or (), fact.shape or ())
-        )
+        facts = without_refused_zeros(self.graph, self.shared.analyzer, self._declared)
+        pairs = (pair for x in facts for pair in zip(x.fact.shape or (), facts[x].shape or ()))
+        bounds = (map(dims.is_positive, pair) for pair in pairs)
+        return [new for old, new in bounds if old != new]

@@ -1,6 +1,6 @@
 """Trying the rules on a node, and making sure that they come to an end."""
 
-from functools import partial
+from collections.abc import Sequence
 
 from folder.folding.applying import Application
 from folder.folding.attempts import Attempts
@@ -12,13 +12,10 @@ from folder.ops.op import Op
 from folder.rewriting.proposals import Proposal, fault, propose
 from folder.rewriting.reasons import SkipReason
 from folder.rewriting.rule import Phase
+from folder.rewriting.selection import Candidate
 
 MOST_REWRITES = 64
 """How often what was one node may be rewritten without taking in a node that is less so."""
-
-
-def _ignore(_: Node) -> None:
-    """Late rules have rounds of their own, so a change need not put their node on the worklist."""
 
 
 class Rewriter:
@@ -34,11 +31,12 @@ class Rewriter:
         self._waiting: dict[Phase, dict[Node, None]] = {"main": {}, "late": {}}
 
     def rewrite(self, node: Node, op: Op | None) -> None:
-        if node.outputs:
+        if node.outputs and (candidates := self.index.candidates(node, op)):
             for phase in ("main", "late") if self._phase == "first" else ("late",):
-                if self.index.candidates(node, op, phase):
+                if phase in candidates:
                     self._waiting[phase][node] = None
-            self._try(node, op, self._phase)
+            if self._phase in candidates:
+                self._try(node, candidates[self._phase], self._phase)
 
     def start_main_rules(self) -> bool:
         self._phase, waiting, self._waiting["main"] = "main", self._waiting["main"], {}
@@ -52,33 +50,29 @@ class Rewriter:
         self._waiting["late"] = {n: None for n in self._waiting["late"] if n in graph and n.is_op}
         for node in sorted(self._waiting["late"], key=lambda each: each.order):
             if node in graph and (op := ops.get(node)):
-                changed |= self._try(node, op, "late")
+                changed |= self._try(node, self.index.candidates(node, op).get("late", ()), "late")
         return changed
 
-    def _try(self, node: Node, op: Op | None, phase: Phase) -> bool:
-        reasons, reason, is_settled = self.replacer.journal.reasons, None, True
-        if not (rules := self.index.candidates(node, op, phase)):
-            return False
-        watch = _ignore if phase == "late" else partial(self.worklist.watch, watcher=node)
-        if earlier := self.attempts.still_failing(node, phase):
-            for each in earlier.looked_at:
-                if each.is_op:
-                    watch(each)
-            return self.replacer.refuse(node, earlier.reason)
-        self.scope.looked_at = seen = list[Node]()
-        for rule in rules:
-            answer = propose(self.scope, rule, node, watch)
+    def _try(self, node: Node, candidates: Sequence[Candidate], phase: Phase) -> bool:
+        reasons = self.replacer.journal.reasons
+        if node in (failed := self.attempts.failed(phase)):
+            return self.replacer.refuse(node, failed[node])
+        self.scope.looked_at, self.scope.counted = [], []
+        reason: SkipReason | None = None
+        for rule, pattern in candidates:
+            if rule.when and not rule.when(node.outputs[0].fact):
+                continue
+            answer = propose(self.scope, rule, pattern, node)
             if isinstance(answer, Proposal) and not (rule.exact or self.absorb):
                 detail = f"{rule.name} would apply, but may change rounding"
                 answer = SkipReason("policy", detail, "--absorb", rule=rule.name)
             if isinstance(answer, SkipReason):
                 reasons[node] = reason = answer
-            elif answer and self._apply(node, answer):
-                return True
             elif answer:
-                is_settled = False  # The budget may yet allow it.
-        if is_settled:
-            self.attempts.record(node, phase, seen, reason)
+                if self._apply(node, answer):
+                    return True
+                reason = reasons.get(node)
+        self.attempts.record(node, phase, self.scope, reason)
         return False
 
     def _apply(self, root: Node, proposal: Proposal) -> bool:

@@ -37,7 +37,7 @@ class Visitor:
         self.scope = Scope(graph, shared.dialect, shared.policy, shared.analyzer, credits)
         self.worklist = Worklist(graph, shared.controls.order)
         sizes = Sizes(self.scope, shared.budget, shared.names)
-        self.attempts = Attempts(graph)
+        self.attempts = Attempts(graph, self.worklist)
         listeners = [sizes, self.worklist, self.attempts, shared.journal]
         self.editor = Editor(self.scope, shared.names, listeners)
         self.replacer = Replacer(self.editor, sizes, shared.journal)
@@ -47,7 +47,7 @@ class Visitor:
         self.bodies = Bodies(
             shared, self.replacer, self.worklist, lambda *body: Visitor(shared, *body).fold()
         )
-        self.inputs = InputFacts(shared, self.scope, self.worklist, self.bodies)
+        self.inputs = InputFacts(shared, self.scope, self.worklist, self.bodies, self.attempts)
 
     def fold(self) -> None:
         """Visit until the worklist is empty. Then the first step that finds work refills it."""
@@ -105,7 +105,7 @@ class Visitor:
             return
         if node not in self.scope.policy.pure:  # Only now may rules look into it.
             self.scope.policy.pure[node] = op
-            self.attempts.changed(node)
+            self.attempts.learned(node)
         if self._bypass(node, found) or self.merger.merge_call(node, op):
             return
         if not all(value.fact.known for value in node.outputs):  # What is known is final.
@@ -200,5 +200,5 @@ class Visitor:
                 if old is UNKNOWN or fact != old or (old.dtype is None) != (fact.dtype is None):
                     value.fact, changed = fact, True
         if changed:
-            self.attempts.changed(node)
+            self.attempts.learned(node)
             self.worklist.extend(self.graph.successors(node))

@@ -10,9 +10,6 @@ from folder.folding.editor import Listener
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 
-_FEW_READERS = 40
-"""While a node has more, no rule depends on losing one. Telling each watcher would be quadratic."""
-
 
 class Worklist(Listener):
     """Earliest node first, so that most are visited once. Any order would be correct."""
@@ -22,7 +19,6 @@ class Worklist(Listener):
         self._sweep: list[Node] = []
         self._waiting = {graph.sink}
         self._again: list[tuple[Any, int, Node]] = []
-        self._watchers: dict[Node, dict[Node, None]] = {}
 
     def start(self, nodes: list[Node]) -> None:
         """Add all of the graph's nodes, given in order, to the empty list."""
@@ -39,11 +35,6 @@ class Worklist(Listener):
                 key = self._order.random() if self._order else node.order
                 heapq.heappush(self._again, (key, next(self._ties), node))
 
-    def watch(self, node: Node, watcher: Node) -> None:
-        """A rule at `watcher` has looked into `node`, so it gets another try if that changes."""
-        if node is not watcher:
-            self._watchers.setdefault(node, {})[watcher] = None
-
     def drain(self) -> Iterator[Node]:
         sweep, again, graph = self._sweep, self._again, self._graph
         while sweep or again:
@@ -52,8 +43,6 @@ class Worklist(Listener):
             else:
                 node = sweep.pop()
             self._waiting.remove(node)
-            if node in self._watchers:
-                self.extend(self._watchers.pop(node))
             if node in graph:
                 yield node
 
@@ -62,14 +51,6 @@ class Worklist(Listener):
 
     def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
         self.extend([reader for reader, _, _ in uses])
-
-    def lost_readers(self, nodes: Iterable[Node]) -> None:
-        graph = self._graph
-        for node in nodes:
-            if node in self._watchers and (
-                node not in graph or graph.fan_out(node) <= _FEW_READERS
-            ):
-                self.extend(self._watchers.pop(node))
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:
         self.extend([target, *self._graph.controlled(target)])

@@ -1,7 +1,6 @@
 """What a user's function sees of a value."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from folder.ir.constants import Array, Constant, DType, read_only
@@ -16,10 +15,13 @@ class NotKnown(Exception):
 class Operand:
     """A value with a `dtype`, a `shape`, a `layout` and, if it is constant, a `value`."""
 
+    __slots__ = ("_array", "_read", "fact", "ref")
+
     def __init__(
         self, fact: Fact, ref: Any = None, read: Callable[[Constant], Array] | None = None
     ) -> None:
         self.fact, self._read = fact, read
+        self._array: Array | None = None
         self.ref: Value = ref
         """The graph's own value. Only a rule's operands have one."""
 
@@ -39,12 +41,11 @@ class Operand:
     def layout(self) -> str:
         return self.fact.layout
 
-    @cached_property
+    @property
     def value(self) -> Array | None:
-        if (constant := self.fact.constant) is None:
-            return None
-        array: Array = read_only(self._read(constant) if self._read else constant.read())
-        return array
+        if self._array is None and (constant := self.fact.constant):
+            self._array = read_only(self._read(constant) if self._read else constant.read())
+        return self._array
 
     def __eq__(self, other: object) -> bool:
         return other is self or (isinstance(other, Operand) and (self.ref or self) is other.ref)

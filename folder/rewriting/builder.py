@@ -109,8 +109,7 @@ class Builder(RuleBuilder):
         return list(map(self.operand, x.ref.node.operands))
 
     def producer(self, x: Operand) -> Op | None:
-        """The op that makes `x`, if rules may look into it. A change there reruns the rule."""
-        self._matcher.watch(x.ref.node)
+        """The op that makes `x`, if rules may look into it."""
         return self._matcher.op(x.ref.node)
 
     def role(self, x: Operand, kind: Any) -> Any:
@@ -122,12 +121,11 @@ class Builder(RuleBuilder):
         """`question(*facts, **attrs)` for the producer of `x`: one of a role's functions, say."""
         node = x.ref.node
         op = self.scope.policy.pure.get(node) or registry.lookup(node, self.scope.graph.header)
-        self.scope.looked_at += [value.node for value in node.inputs if value]
+        self.scope.look_into(node)
         facts = self.scope.facts(node)[: len(node.operands)]
         return question(*facts, **(attributes(op, node) if op else node.attrs))
 
     def has_single_use(self, x: Operand) -> bool:
-        self._matcher.watch(x.ref.node)
         return self.scope.has_single_use(x.ref)
 
     def owns(self, weight: Operand) -> bool:

@@ -1,7 +1,7 @@
 """Finding the ways in which a pattern matches at a node."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from folder.rewriting.rule import Rule
 from folder.rewriting.scope import Scope
 from folder_kernels import dtypes
 
+Operands = Sequence[Value | None]
+
 _UNREADABLE = object()
 """A keyword that is an operand here, and no constant."""
 
@@ -25,6 +27,9 @@ class Match(NamedTuple):
     bound: dict[str, Any]
     nodes: tuple[Node, ...]
     """Those that the pattern's calls stand for, the root first."""
+
+    def same(self, other: "Match") -> bool:
+        return self.nodes == other.nodes and _are_equal(self.bound, other.bound)
 
 
 def accepts(call: Call, dialect: Dialect, op: Op | None, domain: str, op_type: str) -> bool:
@@ -39,13 +44,15 @@ def accepts(call: Call, dialect: Dialect, op: Op | None, domain: str, op_type: s
 
 
 class Matcher:
-    """Matches one rule at one node. It tells `watch` of each inner node that it looks into."""
+    """Matches one rule at one node."""
 
-    def __init__(self, scope: Scope, rule: Rule, watch: Callable[[Node], None]) -> None:
-        self.scope, self.rule, self.watch = scope, rule, watch
+    def __init__(self, scope: Scope, rule: Rule) -> None:
+        self.scope, self.rule = scope, rule
 
-    def matches(self, root: Node) -> Iterator[Match]:
-        return self._value(self.rule.tree, root.outputs[0], Match({}, ()))
+    def matches(self, pattern: Pattern, root: Node) -> list[Match]:
+        """Each distinct one. `pattern` is the rule's, or the part of it that can match here."""
+        found = self._value(pattern, root.outputs[0], Match({}, ()))
+        return [each for at, each in enumerate(found) if not any(map(each.same, found[:at]))]
 
     def op(self, node: Node) -> Op | None:
         """The op of a node that this rule may look into."""
@@ -61,70 +68,59 @@ class Matcher:
             return False
         return lookup(node, self.scope.graph.header) is None
 
-    def _value(self, pattern: Pattern, value: Value | None, match: Match) -> Iterator[Match]:
-        if isinstance(pattern, Name):
-            return _bound(pattern.name, value, match) if value or pattern.optional else iter(())
-        if isinstance(pattern, Call):
+    def _value(self, pattern: Pattern, value: Value | None, match: Match) -> list[Match]:
+        if type(pattern) is Name:
+            return _bound(pattern.name, value, match) if value or pattern.optional else []
+        if type(pattern) is Call:
             is_first = value is not None and value is value.node.outputs[0]
-            return self._call(pattern, value.node, match) if value and is_first else iter(())
-        if isinstance(pattern, Named):
+            return self._call(pattern, value.node, match) if value and is_first else []
+        if type(pattern) is Named:
             named = _bound(pattern.name, value, match)
-            return (m for each in named for m in self._value(pattern.pattern, value, each))
-        if isinstance(pattern, Either):
-            return (m for option in pattern.options for m in self._value(option, value, match))
-        if value is None or pattern.value is None:
-            return iter([match] if value is pattern.value else ())
-        return iter([match] if is_number(self.scope.fact(value), pattern.value) else ())
+            return named and self._value(pattern.pattern, value, named[0])
+        if type(pattern) is Either:
+            return [m for option in pattern.options for m in self._value(option, value, match)]
+        number = cast(Literal, pattern).value
+        if value is None or number is None:
+            return [match] if value is number else []
+        return [match] if is_number(self.scope.fact(value), number) else []
 
-    def _call(self, call: Call, node: Node, match: Match) -> Iterator[Match]:
+    def _call(self, call: Call, node: Node, match: Match) -> list[Match]:
         op = self.op(node)
         if not accepts(call, self.scope.dialect, op, node.domain, node.op_type):
-            return
-        self.watch(node)
-        self.scope.looked_at += [node, *(value.node for value in node.inputs if value)]
+            return []
+        self.scope.look_into(node)
         if op is None and not self._is_unknown_op(node):
-            return
-        operands, found = node.operands, Match(match.bound, (*match.nodes, node))
+            return []
+        operands, start = node.operands, Match(match.bound, (*match.nodes, node))
         if call.keywords or call.other_keywords != ANY:
-            operands, with_keywords = self._keywords(call, node, op, found)
+            operands, with_keywords = self._keywords(call, node, op, start)
             if with_keywords is None:
-                return
-            found = with_keywords
+                return []
+            start = with_keywords
         role = op and op.role(roles.Elementwise)
+        found = self._operands(call, node, operands, start, may_widen=not op or bool(role))
         commutes = role and role.commutes and len(operands) == 2 and operands[0] is not operands[1]
-        for order in (operands, operands[::-1]) if commutes and call.operands else (operands,):
-            for values, start in _aligned(call, order, found):
-                for each in self._operands(call.operands, values, start):
-                    if (op and not role) or not self._is_widened(call, node, values, order):
-                        yield each
+        if commutes and call.operands:
+            found += self._operands(call, node, operands[::-1], start, may_widen=True)
+        return found
 
     def _operands(
-        self, patterns: Sequence[Pattern], values: Sequence[Value | None], match: Match
-    ) -> Iterator[Match]:
-        if not patterns:
-            yield match
-            return
-        for each in self._value(patterns[0], values[0], match):
-            yield from self._operands(patterns[1:], values[1:], each)
-
-    def _is_widened(
-        self,
-        call: Call,
-        node: Node,
-        values: Sequence[Value | None],
-        operands: Sequence[Value | None],
-    ) -> bool:
-        """Whether a constant that a number has matched may add to the shape of the result."""
-        numbers = [v for p, v in zip(call.operands, values) if v and _has_number(p)]
-        numbers = [v for v in numbers if v.fact.constant and v.fact.shape != ()]
-        if not numbers:
-            return False
-        shape = shapes.broadcast(*(v.fact.shape for v in operands if v and v not in numbers))
-        return shape is None or shape != node.outputs[0].fact.shape
+        self, call: Call, node: Node, operands: Operands, match: Match, *, may_widen: bool
+    ) -> list[Match]:
+        values, found = _aligned(call, operands, match)
+        for pattern, value in zip(call.operands, values):
+            if len(found) == 1:
+                found = self._value(pattern, value, found[0])
+            else:
+                found = [m for each in found for m in self._value(pattern, value, each)]
+        if found and may_widen and call.numbers:
+            numbers = [values[at] for at in call.numbers]
+            return [] if _is_widened(node, numbers, operands) else found
+        return found
 
     def _keywords(
         self, call: Call, node: Node, op: Op | None, match: Match
-    ) -> tuple[Sequence[Value | None], Match | None]:
+    ) -> tuple[Operands, Match | None]:
         """The operands that no keyword stands for, and the match with the keywords' names."""
         dialect, operands = self.scope.dialect, list(node.operands)
         attrs, taken = dict(dialect.attributes(node)), set()
@@ -139,11 +135,11 @@ class Matcher:
             if value is _UNREADABLE or found is None:
                 return operands, None
             if isinstance(pattern, Name):
-                found = next(_bound(pattern.name, value, found), None)
+                found = next(iter(_bound(pattern.name, value, found)), None)
             elif not _are_equal(value, pattern.value):
                 return operands, None
         if found and call.other_keywords:
-            found = next(_bound(call.other_keywords, attrs, found), None)
+            found = next(iter(_bound(call.other_keywords, attrs, found)), None)
         elif not all(self._is_implied(node, op, key, value) for key, value in attrs.items()):
             found = None
         return [value for at, value in enumerate(operands) if at not in taken], found
@@ -162,38 +158,37 @@ class Matcher:
         return tuple(array.ravel().tolist()) if array.ndim else array.item()
 
 
-def _aligned(
-    call: Call, operands: Sequence[Value | None], match: Match
-) -> Iterator[tuple[Sequence[Value | None], Match]]:
+def _aligned(call: Call, operands: Operands, match: Match) -> tuple[Operands, list[Match]]:
     """A value for each of the call's operand patterns, once a starred name has taken its own."""
     spare = len(operands) - len(call.operands)
     padded = [*operands, *[None] * -spare] if spare < 0 else operands
     if call.star is None:
-        if spare <= 0 or not any(operands[len(call.operands) :]):
-            yield padded, match
-        return
+        return padded, [match] if spare <= 0 or not any(operands[len(call.operands) :]) else []
     (start, name), count = call.star, max(spare, 0)
-    for each in _bound(name, tuple(padded[start : start + count]), match):
-        yield [*padded[:start], *padded[start + count :]], each
+    found = _bound(name, tuple(padded[start : start + count]), match)
+    return [*padded[:start], *padded[start + count :]], found
 
 
-def _bound(name: str, value: Any, match: Match) -> Iterator[Match]:
+def _bound(name: str, value: Any, match: Match) -> list[Match]:
     if name == ANY:
-        yield match
-    elif name not in match.bound:
-        yield Match({**match.bound, name: value}, match.nodes)
-    elif _are_equal(match.bound[name], value):
-        yield match
+        return [match]
+    if name not in match.bound:
+        return [Match({**match.bound, name: value}, match.nodes)]
+    return [match] if _are_equal(match.bound[name], value) else []
 
 
-def _has_number(pattern: Pattern) -> bool:
-    if isinstance(pattern, Either):
-        return any(map(_has_number, pattern.options))
-    return _has_number(pattern.pattern) if type(pattern) is Named else type(pattern) is Literal
+def _is_widened(node: Node, numbers: Operands, operands: Operands) -> bool:
+    """Whether a constant that a number has matched may add to the shape of the result."""
+    if not (numbers := [v for v in numbers if v and v.fact.constant and v.fact.shape != ()]):
+        return False
+    shape = shapes.broadcast(*(v.fact.shape for v in operands if v and v not in numbers))
+    return shape is None or shape != node.outputs[0].fact.shape
 
 
 def _are_equal(a: Any, b: Any) -> bool:
     """A file holds a float attribute in 32 bits."""
+    if a is b or type(a) is Value:
+        return a is b
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return np.array_equal(a, b)
     if isinstance(a, tuple) and isinstance(b, tuple):

@@ -6,6 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from folder.ir.errors import FolderError, suggestion
@@ -67,6 +68,12 @@ class Call:
     keywords: dict[str, Name | Literal] = field(default_factory=dict)
     other_keywords: str | None = None
     """The name of `**attrs`."""
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """The positions of the operands that a number may match."""
+        options = (alternatives(each) for each in self.operands)
+        return [at for at, each in enumerate(options) if Literal in map(type, each)]
 
 
 Pattern: TypeAlias = Name | Literal | Named | Either | Call

@@ -1,7 +1,7 @@
 """Running a rule on a match, and checking all that the rule could forget."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from folder.evaluation.limits import WorkLimit
@@ -13,6 +13,7 @@ from folder.ops.dialect import Unspellable
 from folder.ops.operand import NotKnown, Operand
 from folder.rewriting.builder import Builder, Rejected
 from folder.rewriting.matching import Match, Matcher
+from folder.rewriting.patterns import Pattern
 from folder.rewriting.reasons import SkipReason
 from folder.rewriting.rule import Rule, RuleError
 from folder.rewriting.scope import Scope
@@ -39,12 +40,10 @@ class Proposal(NamedTuple):
     """For each new node: the first replaced one that needs it, before which it goes."""
 
 
-def propose(
-    scope: Scope, rule: Rule, root: Node, watch: Callable[[Node], None]
-) -> Proposal | SkipReason | None:
+def propose(scope: Scope, rule: Rule, pattern: Pattern, root: Node) -> Proposal | SkipReason | None:
     """What `rule` would make of `root`, or why it makes nothing, if that is worth saying."""
-    matcher, reason = Matcher(scope, rule, watch), None
-    for match in matcher.matches(root):
+    matcher, reason = Matcher(scope, rule), None
+    for match in matcher.matches(pattern, root):
         try:
             answer = _answer(matcher, match)
         except NotKnown:

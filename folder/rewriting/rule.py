@@ -47,6 +47,10 @@ class Rule:
     """What must hold of the data for the results to stay the same. The report lists it."""
 
     @cached_property
+    def roots(self) -> list[Call]:
+        return [each for each in patterns.alternatives(self.tree) if isinstance(each, Call)]
+
+    @cached_property
     def summary(self) -> str:
         """The first paragraph of the function's docstring."""
         return " ".join((inspect.getdoc(self.function) or "").partition("\n\n")[0].split())

@@ -33,6 +33,8 @@ class Scope:
         self.indexes: dict[object, Any] = {}
         self.looked_at: list[Node] = []
         """The nodes that rules have asked about, on which their answers therefore depend."""
+        self.counted: list[Node] = []
+        """Those whose readers they have counted."""
 
     def fact(self, value: Value) -> Fact:
         """A kept weight's content is not to be used."""
@@ -46,6 +48,12 @@ class Scope:
             return [value and self.fact(value) for value in node.inputs]
         return [value and value.fact for value in node.inputs]
 
+    def look_into(self, node: Node) -> None:
+        self.looked_at.append(node)
+        for value in node.inputs:
+            if value:
+                self.looked_at.append(value.node)
+
     def index(self, make: Callable[["Scope"], _T]) -> _T:
         """A table over the graph, made once for each round of late rules."""
         if make not in self.indexes:
@@ -55,6 +63,7 @@ class Scope:
 
     def has_single_use(self, value: Value) -> bool:
         """Whether the producer of `value` has one reader, and would go with it."""
+        self.counted.append(value.node)
         return self.graph.fan_out(value.node) == 1 and self.policy.is_removable(value.node)
 
     def is_named_outside(self, node: Node) -> bool:
@@ -108,6 +117,7 @@ class Scope:
             for source in graph.predecessors(reader := stack.pop()):
                 if needed:  # A rule is asking.
                     self.looked_at.append(source)
+                    self.counted.append(source)
                 lost[source] = lost.get(source, 0) + 1
                 if lost[source] < graph.fan_out(source) or source in dead or source in needed:
                     continue

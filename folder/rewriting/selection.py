@@ -1,18 +1,24 @@
 """Choosing the rules and steps of a fold, and finding those that may match a node."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import cast
 
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.nodes import Node
+from folder.ops import roles
 from folder.ops.dialect import Dialect
 from folder.ops.op import Op
 from folder.ops.registry import versions_of
 from folder.rewriting.matching import accepts
-from folder.rewriting.patterns import Call, Pattern, alternatives
+from folder.rewriting.patterns import Call, Either, Named, Pattern, alternatives
 from folder.rewriting.rule import Phase, Rule
 
 STEP_GROUP = "steps"
+_FEW_OPERANDS = 6
+_PHASES: dict[Phase, list[Phase]] = {"first": ["first", "main"], "main": ["main"], "late": ["late"]}
 
+Candidate = tuple[Rule, Pattern]
+"""A rule, with the part of its pattern that may match."""
 _Kind = Op | tuple[str, str]
 """A known op, or else a domain and an op type."""
 
@@ -53,47 +59,64 @@ class RuleIndex:
 
     def __init__(self, rules: Sequence[Rule], dialect: Dialect) -> None:
         self.rules, self._dialect = rules, dialect
-        self._by_root: dict[tuple[_Kind, Phase], list[tuple[Rule, list[Call]]]] = {}
-        self._by_neighbours: dict[Hashable, list[Rule]] = {}
+        self._by_root: dict[_Kind, list[Rule]] = {}
+        self._by_neighbours: dict[Hashable, dict[Phase, list[Candidate]]] = {}
 
-    def candidates(self, node: Node, op: Op | None, phase: Phase) -> Sequence[Rule]:
-        """In the main phase, the first rules too."""
+    def candidates(self, node: Node, op: Op | None) -> Mapping[Phase, Sequence[Candidate]]:
+        """The main phase has the first rules too."""
         kind = op or (node.domain, node.op_type)
-        if (rooted := self._by_root.get((kind, phase))) is None:
-            rooted = self._by_root[kind, phase] = self._rooted(op, node, phase)
+        if (rooted := self._by_root.get(kind)) is None:
+            rooted = self._by_root[kind] = self._rooted(node, op)
         if not rooted:
-            return ()
-        producers = {x.node.op_type: x.node for x in node.inputs if x}
-        key = (kind, phase, *producers)
+            return {}
+        below = [x and x.node.op_type for x in node.inputs]
+        key = (kind, node.version, *(below if len(below) <= _FEW_OPERANDS else [frozenset(below)]))
         if (found := self._by_neighbours.get(key)) is None:
-            found = self._by_neighbours[key] = [
-                rule
-                for rule, roots in rooted
-                if any(all(self._may_be(p, producers.values()) for p in c.operands) for c in roots)
-            ]
-        return [rule for rule in found if not rule.when or rule.when(node.outputs[0].fact)]
+            found = self._by_neighbours[key] = {}
+            for rule in rooted:
+                if pattern := self._narrowed(rule.tree, node, op):
+                    for phase in _PHASES[rule.phase]:
+                        found.setdefault(phase, []).append((rule, pattern))
+        return found
 
-    def _rooted(self, op: Op | None, node: Node, phase: Phase) -> list[tuple[Rule, list[Call]]]:
-        found = []
-        for rule in self.rules:
-            if rule.phase == phase or (rule.phase, phase) == ("first", "main"):
-                calls = (each for each in alternatives(rule.tree) if isinstance(each, Call))
-                if roots := [
-                    c for c in calls if accepts(c, self._dialect, op, node.domain, node.op_type)
-                ]:
-                    found.append((rule, roots))
-        return sorted(found, key=lambda each: each[0].phase != "first")
+    def _rooted(self, node: Node, op: Op | None) -> list[Rule]:
+        return [
+            rule
+            for rule in sorted(self.rules, key=lambda each: each.phase != "first")
+            if any(accepts(c, self._dialect, op, node.domain, node.op_type) for c in rule.roots)
+        ]
 
-    def _may_be(self, pattern: Pattern, producers: Collection[Node]) -> bool:
+    def _narrowed(self, pattern: Pattern, node: Node, op: Op | None) -> Pattern | None:
+        """The alternatives at the root that the op types of its operands' producers allow."""
+        if isinstance(pattern, Named):
+            inner = self._narrowed(pattern.pattern, node, op)
+            return inner and Named(pattern.name, inner)
+        if isinstance(pattern, Either):
+            options = tuple(filter(None, (self._narrowed(x, node, op) for x in pattern.options)))
+            return Either(options) if len(options) > 1 else next(iter(options), None)
+        call = cast(Call, pattern)
+        if not accepts(call, self._dialect, op, node.domain, node.op_type):
+            return None
+        below = [x and x.node.op_type for x in node.inputs]
+        if (
+            call.keywords
+            or (call.star and call.star[0] < len(call.operands))
+            or len(below) > _FEW_OPERANDS
+        ):
+            fits = all(any(self._may_be(p, x) for x in {None, *below}) for p in call.operands)
+        else:
+            role = op and op.role(roles.Elementwise)
+            orders = (below, below[::-1]) if role and role.commutes else (below,)
+            padding = [None] * len(call.operands)
+            fits = any(all(map(self._may_be, call.operands, each + padding)) for each in orders)
+        return call if fits else None
+
+    def _may_be(self, pattern: Pattern, op_type: str | None) -> bool:
         """Judged by op type alone, which is all that the key holds."""
-        dialect = self._dialect
+        dialect, ops = self._dialect, [None, *versions_of(op_type or "")]
         return any(
             not isinstance(each, Call)
-            or any(
-                each.op_type == node.op_type
-                or accepts(each, dialect, op, dialect.domain, node.op_type)
-                for node in producers
-                for op in [None, *versions_of(node.op_type)]
-            )
+            or each.op_type == op_type
+            or any(accepts(each, dialect, op, dialect.domain, op_type or "") for op in ops)
             for each in alternatives(pattern)
         )

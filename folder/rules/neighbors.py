@@ -41,8 +41,7 @@ def is_quantized(b: Builder, y: Operand) -> bool:
 
 
 def readers(b: Builder, y: Operand) -> list[Node]:
-    """The nodes that need the elements of `y`, once for each use. Only for late rules: the
-    others are not tried again when a reader changes."""
+    """The nodes that need the elements of `y`, once for each use."""
     pure = b.scope.policy.pure
     if b.scope.graph.fan_out(y.ref.node) > MOST_NEIGHBORS:
         raise NotKnown

@@ -142,7 +142,7 @@ def simplify_join(b: Builder) -> Result:
 
 
 def _is_joined_again(b: Builder, axis: int) -> bool:
-    """Whether its one reader is a short join on `axis`. That watches it, so it is not watched."""
+    """Whether its one reader is a short join on `axis`."""
     graph, node = b.scope.graph, b.root.ref.node
     if graph.fan_out(node) != 1:
         return False
