@@ -1,3 +1,0 @@
-from folder.ops.builder import GraphBuilder
-
-__all__ = ["GraphBuilder"]
