@@ -12,6 +12,7 @@ from folder.folding import outputs
 from folder.folding.control.unreachable import without_refused_zeros
 from folder.folding.options import Options
 from folder.ir.collector import collector_paused
+from folder.ir.facts import UNKNOWN
 from folder.ir.graph import Graph
 
 
@@ -22,6 +23,8 @@ def facts_of(graph: Graph, *, trust_dim_names: bool = True) -> Facts:
         declared = {value: analyzer.symbols.of_input(value) for value in graph.inputs}
         facts = without_refused_zeros(graph, analyzer, declared)
         analyzer.symbols.adopt(facts.values())
+        for node in filter(graph.is_back_edge, graph.nodes()):  # They are read before they are met.
+            facts.update(dict.fromkeys(node.outputs, UNKNOWN))
         Inference(analyzer, in_bodies=in_bodies).extend(graph, graph.nodes(), facts)
     return in_bodies | facts
 

@@ -344,7 +344,7 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
     a, b = polynomial((m, c // common) for m, c in rest), b // common
     offset = terms(a).get((), 0)
     inner = atom_of(a - offset)
-    if inner and inner.function is floor_divide:  # (x // c + k) // b == (x + k * c) // (b * c)
+    if inner and inner.function == floor_divide:  # (x // c + k) // b == (x + k * c) // (b * c)
         x, c = inner.operands
         if isinstance(c, int):
             return whole + floor_divide(x + offset * c, b * c)

@@ -75,9 +75,9 @@ class Graph:
             digraph.insert(node)
         for node in (*nodes[1:], *nodes[:1]):
             digraph.link(node)
-        digraph = vars(self).setdefault("_digraph", digraph)  # Another thread may have been first.
+        first: Topology = vars(self).setdefault("_digraph", digraph)  # Threads may race.
         self._unlinked = []
-        return digraph
+        return first
 
     @cached_property
     def _readers(self) -> Rows:

@@ -47,7 +47,7 @@ def _is_storable(value: Any, domain: str = "") -> bool:
         kinds = {float if type(item) is int else type(item) for item in value}
         is_types = all(isinstance(item, np.dtype | str) for item in value)
         return all(map(_is_storable, value)) and tuple not in kinds and (len(kinds) < 2 or is_types)
-    plain = int | float | str | bytes | np.ndarray | np.dtype | tuple
+    plain: Any = int | float | str | bytes | np.ndarray | np.dtype | tuple
     return isinstance(value, plain) or hasattr(value, "SerializeToString")
 
 

@@ -205,6 +205,7 @@ def _dim(dim: Any) -> int | str | None:
     dim = str(dim) if isinstance(dim, SymbolicDim) else dim
     if dim in (None, -1, "", "?"):
         return None
-    if not (isinstance(dim, str) or (isinstance(dim, Real) and int(dim) == dim and dim >= 0)):
+    is_size = isinstance(dim, Real) and float(dim).is_integer() and float(dim) >= 0
+    if not (is_size or isinstance(dim, str)):
         raise FolderError(f"a dim is a size, a name or None, not {dim!r}")
     return dim if isinstance(dim, str) else int(dim)

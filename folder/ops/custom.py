@@ -111,8 +111,10 @@ def _check_answers(answers: list[Answer], operands: Sequence[Any], results: list
         raise Unsupported(f"its fold gave {len(answers)} answers for {len(results)} outputs")
     for answer, result in zip(answers, results):
         if isinstance(answer, Same | Constant):
-            fact = operands[answer.operand] if isinstance(answer, Same) else of_constant(answer)
-            shape = fact.shape if result.shape is None else result.shape
+            fact: Any = (
+                operands[answer.operand] if isinstance(answer, Same) else of_constant(answer)
+            )
+            shape: Any = fact.shape if result.shape is None else result.shape
             fits = len(shape) == fact.rank and all(
                 a in (None, b) for a, b in zip(shape, fact.shape)
             )

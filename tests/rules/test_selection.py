@@ -41,6 +41,16 @@ WITH_STEP = {
 }
 
 
+def unused_argument():
+    b, branches = folder.GraphBuilder(dialect="tf"), {}
+    for name, op in (("then_branch", "Sin"), ("else_branch", "Cos")):
+        body = b.body()
+        used, _ = (body.input(f"{name}_{at}", "float32", [2]) for at in range(2))
+        branches[name] = body.build([body.op(op, used)])
+    x = b.input("x", "float32", [2])
+    return b.build([b.op("StatelessIf", b.input("c", "bool", []), x, b.op("Neg", x), **branches)])
+
+
 def command(*arguments):
     line = [sys.executable, "-m", "folder", *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True)
@@ -54,7 +64,10 @@ def test_skip_takes_names_and_groups(skipped):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_a_step_is_named_in_the_report_and_can_be_skipped(step):
-    graph = folder.from_onnx(model(WITH_STEP[step], domains=["local"]))
+    is_tf = step == "drop-unused-arguments"
+    graph = (
+        unused_argument() if is_tf else folder.from_onnx(model(WITH_STEP[step], domains=["local"]))
+    )
     for skip, is_taken in (([], True), ([step], False), (["steps"], False)):
         result = folder.fold(graph, skip=skip)
         taken = {d.rule for d in result.report.decisions if d.outcome != "stayed"}

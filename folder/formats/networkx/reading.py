@@ -49,7 +49,7 @@ def _shared_functions(
     """Without their bodies, which may call each other."""
     calls = {name: list(_callees(body)) for name, body in bodies.items()}
     counts = Counter([*_callees(source), *chain(*calls.values())] if calls else ())
-    cycles = nx.strongly_connected_components(nx.from_dict_of_lists(calls, nx.DiGraph))
+    cycles = nx.strongly_connected_components(nx.DiGraph(calls))  # type: ignore[arg-type]
     recursive = {n for each in cycles for n in each if len(each) > 1 or n in calls.get(n, ())}
     return {name: SharedFunction(name, counts[name], name in recursive) for name in bodies}
 
