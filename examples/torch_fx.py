@@ -49,7 +49,7 @@ def to_digraph(module: torch.fx.GraphModule, shape: tuple[int | str, ...]) -> "n
         elif node.op == "output":
             g.graph["outputs"] = [node.args[0].name]
         else:
-            inputs = [getattr(x, "name", f"{node.name}_{at}") for at, x in enumerate(node.args)]
+            inputs = [getattr(x, "name", f"{node.name}_arg{at}") for at, x in enumerate(node.args)]
             for name, x in zip(inputs, node.args):
                 if not isinstance(x, torch.fx.Node):
                     g.add_node(name, op="constant", value=x, dtype="float32")
@@ -77,11 +77,12 @@ def to_module(g: "nx.DiGraph[str]") -> torch.fx.GraphModule:
 
 layer = Layer()
 traced = torch.fx.symbolic_trace(layer)
-folded = to_module(folder.simplify(to_digraph(traced, ("batch", "length", 4))))
+# The rules for products would write a Gemm, which OPS does not have.
+folded = to_module(folder.simplify(to_digraph(traced, ("batch", 4)), skip=["products"]))
 print(folded.code)
 
 calls = [node for node in folded.graph.nodes if node.op == "call_function"]
 assert [node.target for node in calls] == [operator.matmul, operator.add, torch.relu]
 assert calls[-1].meta["origin"] == "relu"
-sample = torch.randn(2, 3, 4)
+sample = torch.randn(3, 4)
 torch.testing.assert_close(folded(sample), layer(sample), rtol=1e-4, atol=1e-4)
