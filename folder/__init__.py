@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from folder.ir.collector import collector_paused
+
 # Names are imported on first use, so that `folder --help` loads neither onnx nor numba.
 _HOMES = {
     "api": "fold from_networkx from_onnx infer load save simplify to_networkx to_onnx",
@@ -69,7 +71,8 @@ else:
     def __getattr__(name):
         for home, names in _HOMES.items():
             if name in names.split():
-                globals()[name] = getattr(import_module(f"folder.{home}"), name)
+                with collector_paused():
+                    globals()[name] = getattr(import_module(f"folder.{home}"), name)
                 return globals()[name]
         raise AttributeError(f"module 'folder' has no attribute {name!r}")
 

@@ -1,5 +1,7 @@
 """The commands, and how each ends."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,7 @@ from folder.ir.errors import FolderError
 BAD_INPUT = 2
 READER_GONE = 141
 """As a shell reports a program that a broken pipe has ended."""
+_ALLOCATIONS_PER_SWEEP = 50_000
 
 
 @click.group(
@@ -67,6 +70,9 @@ def _end(number: int, _: object) -> None:
 
 
 def main() -> None:
+    # Nearly all that a command makes lives to its end, so collecting is rarely worth a sweep.
+    gc.set_threshold(_ALLOCATIONS_PER_SWEEP)
+    atexit.register(gc.freeze)
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), _end)

@@ -30,10 +30,12 @@ from folder.ops.registry import dialect_of
 from folder.ops.shapes import TO_THE_END
 from folder.rewriting.policy import Policy
 from folder.rewriting.selection import RuleIndex, select
-from folder.rules import catalog
+from folder.rules import FUSIONS, catalog
 from folder.surgery.cutting import drop_inputs, unused_inputs
 from folder.surgery.metadata import strip_metadata
 from folder_kernels import reusing_buffers
+
+_USUAL_RULES = catalog(with_fusions=False)
 
 
 @dataclass(frozen=True)
@@ -102,9 +104,8 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
 
 def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Controls) -> Shared:
     dialect = dialect_of(graph.header)
-    fusions = {rule.group for rule in catalog() if options.fuse and rule.group == "fusions"}
-    wanted = [*(options.rules or ()), *fusions]
-    rules, steps = select(catalog(), STEPS, wanted, options.skip or ())
+    wanted, skip = [*(options.rules or ()), *[FUSIONS] * options.fuse], options.skip or ()
+    rules, steps = select(catalog() if wanted or skip else _USUAL_RULES, STEPS, wanted, skip)
     # With absorb=False our own inexact rules still run, only to say what they would do.
     rules = [rule for rule in rules if rule.exact or rule.built_in or options.absorb]
     weights = [node.size for node in nodes if node.is_constant]

@@ -17,7 +17,7 @@ class Role:
     """Every op that folder knows has this one."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Elementwise(Role):
     """Each element of the output depends only on the operands' elements at its place."""
 
@@ -26,34 +26,30 @@ class Elementwise(Role):
     commutes: bool = False
 
 
-@dataclass(frozen=True)
 class Chained(Role):
     """`compute` hands its operands only to kernels that take chains: see `Kernels.chained`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Traces(Role):
     """`trace` takes only these operands as symbols. The others must be constants."""
 
     operands: slice
 
 
-@dataclass(frozen=True)
 class Moves(Traces):
     """The outputs' elements are those of these operands, rearranged."""
 
 
-@dataclass(frozen=True)
 class Random(Role):
     """Impure only in that it draws numbers, so it can go when nothing reads it."""
 
 
-@dataclass(frozen=True)
 class Container(Role):
     """It stores its operands, so their facts name their `source`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Expansion(Role):
     """`compute` gets the callable attribute `expansion`: the op, spelled as a graph of others."""
 
@@ -61,23 +57,21 @@ class Expansion(Role):
     """`(node, *facts)`. Its inputs are the operands that are given."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class HasBodies(Role):
     inputs: Callable[..., dict[str, Sequence[Fact]]]
     """The facts of each body's inputs. A body is an attribute that maps those to its outputs'."""
 
 
-@dataclass(frozen=True)
 class View(Role):
     """The output is the first operand's elements, in the same order, in another shape."""
 
 
-@dataclass(frozen=True)
 class Reshape(View):
     """A view whose second operand is the target shape."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Window(Role):
     """Each output is a strided part of one operand, and `compute` finds it as a NumPy view."""
 
@@ -107,36 +101,32 @@ class Splitting(Window):
     axis: Callable[..., int | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Copies(Role):
     """Each element of the output is one of this operand's, which may be taken many times."""
 
     operand: int = 0
 
 
-@dataclass(frozen=True)
 class Expand(Copies):
     """The first operand, broadcast with the shape in the second. A 1 there keeps a dim."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fill(Role):
     """Every element is one scalar that the attributes give."""
 
     value: Callable[..., Array]
 
 
-@dataclass(frozen=True)
 class ShapeOf(Role):
     """The output depends on the operand's shape alone."""
 
 
-@dataclass(frozen=True)
 class Quantizer(Role):
     """Back ends look for this op, so it stays unless `fold_quantized` is set."""
 
 
-@dataclass(frozen=True)
 class Gate(Role):
     """Its outputs belong to a branch or a loop frame, which nothing may leave."""
 
@@ -145,7 +135,7 @@ DEAD = object()
 """At run time: the value on a branch that is not taken. What reads it is dead too."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Fork(Gate):
     """Only one output is alive, so a control edge from the node does not name a branch."""
 
@@ -153,12 +143,11 @@ class Fork(Gate):
     """Which output that is, if it is known. It is the first operand, and the last decides."""
 
 
-@dataclass(frozen=True)
 class Join(Gate):
     """It is alive if any operand is, whatever its control edges are."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FrameEdge(Gate):
     depth: int = 0
     """1 into a frame, -1 out of it, and 0 within."""
@@ -166,17 +155,15 @@ class FrameEdge(Gate):
     """The output belongs to the next iteration."""
 
 
-@dataclass(frozen=True)
 class Choice(HasBodies):
     """Exactly one of its bodies runs, once, and gives its outputs."""
 
 
-@dataclass(frozen=True)
 class Call(Choice):
     """It has one body, a function, whose signature others may rely on."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Repeats(HasBodies):
     """Both bodies take the operands, and `step` gives their next values until `test` fails."""
 
@@ -184,12 +171,12 @@ class Repeats(HasBodies):
     step: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Permutation(Role):
     order: Callable[..., tuple[int, ...] | None]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Concatenation(Role):
     axis: Callable[..., int | None]
     parts: slice
@@ -204,7 +191,7 @@ class Terms(NamedTuple):
     shift: Array | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Affine(Role):
     terms: Callable[..., Terms | None]
     adds: bool = False
@@ -228,6 +215,6 @@ class Weights(NamedTuple):
     """The operand, present or not, that is added to each channel."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Linear(Role):
     weights: Callable[..., Weights | None]

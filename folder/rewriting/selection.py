@@ -10,7 +10,7 @@ from folder.ops.dialect import Dialect
 from folder.ops.op import Op
 from folder.ops.registry import versions_of
 from folder.rewriting.matching import accepts
-from folder.rewriting.patterns import Call, Either, Named, Pattern, alternatives
+from folder.rewriting.patterns import Call, Either, Name, Named, Pattern, alternatives
 from folder.rewriting.rule import Phase, Rule
 
 STEP_GROUP = "steps"
@@ -113,6 +113,8 @@ class RuleIndex:
 
     def _may_be(self, pattern: Pattern, op_type: str | None) -> bool:
         """Judged by op type alone, which is all that the key holds."""
+        if isinstance(pattern, Name):
+            return True
         dialect, ops = self._dialect, [None, *versions_of(op_type or "")]
         return any(
             not isinstance(each, Call)

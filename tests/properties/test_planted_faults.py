@@ -151,7 +151,7 @@ def test_a_wrong_rewrite_is_caught_and_shrunk(monkeypatch, rule_faults, wrong):
         return is_wrong(example) or bool(rule_faults)
 
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "catalog", lambda: (wrong, *catalog()))
+        patch.setattr(driver, "_USUAL_RULES", (wrong, *catalog()))
         found = find(
             graphs(ops=WRONG_REWRITES[wrong].split(), opsets=[18]), shows_it, settings=SEARCH
         )

@@ -21,7 +21,7 @@ _FLOAT, _INT32 = 1, 6  # ONNX's codes, which are the defaults of `dtype`.
 _TRUE = np.array(True)
 
 
-def _generator(seed: float | None) -> np.random.Generator:
+def _generator(seed: float | None) -> "np.random.Generator":
     """A seed makes the draws repeat. They are not those of any runtime."""
     return np.random.default_rng(None if seed is None else list(struct.pack("<d", seed)))
 
