@@ -119,6 +119,8 @@ def layer_of(b: Builder, x: Operand, *, through_adder: bool = True) -> Layer | N
     role = b.role(x, roles.Linear) or b.role(x, roles.Affine)
     if role is None or x.fact.content is not None:
         return None
+    if x.ref is not x.ref.node.outputs[0]:
+        return None  # A normalisation's statistics do not depend on its weights.
     operands = b.operands(x)
     if role.weights is not None:
         weights: roles.Weights | None = b.ask(x, role.weights)

@@ -106,6 +106,8 @@ def _move_axes(b: Builder, y: Operand, order: Order, data: range) -> _Move | Non
         table, indices, *_ = b.operands(y)
         if table.fact.known or len(indices.shape) > 1 or keyword(b, y, "batch_dims"):
             return None
+        if table.dtype.hasobject:
+            return None  # ONNX Runtime gathers strings rightly only on the last axis.
     if _needs_only_last_axis(b, y):
         return changed() if order[-1] == rank - 1 and not drops else None
     if is_a(b, node, *_SOFTMAXES) and b.dialect.default(node, b.producer(y), "axis") != -1:

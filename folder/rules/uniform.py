@@ -77,6 +77,8 @@ def _filled_with_result(
     else:
         new = b.constant(np.full(old.fact.static_shape or (), value))
     for y in reversed(chain[:-1]):
+        if b.operands(y).count(old) > 1:
+            return None  # It is also the indices or the shape.
         new, old = b.like(y, *(new if each == old else each for each in b.operands(y))), y
     return new
 

@@ -48,6 +48,11 @@ EXAMPLES = {
             packed("q = Gather(t, i)  m = Mul(q, s)  y = Add(q, m)"),
             packed("q = Gather(t, i)  m = Mul(q, s)  a = ReduceSum<keepdims=0>(r)  y = Add(m, a)"),
             packed("q = Gather(t, i)  y = Mul(q, each)", each=noise(2)),
+            model(
+                """(float[N,4] x) => (float[1,N] y) <float s = {2}> {
+                n, mean = LayerNormalization(x, g)  t = Transpose(mean)  y = Mul(t, s) }""",
+                g=noise(4),
+            ),
         ],
     ),
     "absorb-scale-of-input": Examples(

@@ -69,6 +69,8 @@ EXAMPLES = {
         near_misses=[
             wrapped("m = Softmax<axis=2>(t)", opset=11),
             wrapped(VARIANCE, at=[-1]),
+            """(string[3,2] x) => (string[2,2] y) <int64[2] at = {2,0}> {
+            t = Transpose(x)  g = Gather<axis=1>(t, at)  y = Transpose(g) }""",
             wrapped("a = MatMul(t, w)  m = Relu(a)", w=noise(2, 2)),
             in_tensorflow(lambda op, t, c: op("Softmax", t)),
         ],

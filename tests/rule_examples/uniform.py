@@ -23,6 +23,8 @@ EXAMPLES = {
         near_misses=[
             FILLED % ("K", "y = Sub(u, x)"),
             FILLED % ("M", "p = Constant<value_ints=[1,0,0,0]>()  q = Pad(u, p)  y = Neg(q)"),
+            """(float[N] x) => (int64[N] y) <int64 five = {5}> { s = Shape(x)
+            z = ConstantOfShape<value = int64[1] {0}>(s)  g = Gather(z, z)  y = Add(g, five) }""",
         ],
     ),
     "compute-before-expanding": Examples(
