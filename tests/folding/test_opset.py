@@ -34,6 +34,8 @@ def raised(original, *feeds, opset=NEWEST, **options):
         (7, "y = BatchNormalization<spatial=1>(x, s, s, s, s)", {"s": floats(1, 2)}),
         (9, "y = Upsample<mode='linear'>(x, s)", {"s": floats(1, 1, 2, 3)}),
         (9, "y = Slice<starts=[1], ends=[-1], axes=[3]>(x)", {}),
+        (7, "y, mask = Dropout<ratio=0.3>(x)", {}),
+        (9, "y = MeanVarianceNormalization(x)", {}),
         (9, "y, i = TopK<k=2>(x)", {}),
         (
             9,
@@ -190,3 +192,22 @@ def test_a_tensorflow_graph_has_no_opset():
     graph = b.build([b.op("Neg", b.input("x", "float32", [2]))])
     with pytest.raises(folder.FolderError, match="only an ONNX model"):
         folder.fold(graph, opset=17)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Upsample<scales=[1.0,1.0,2.0,1.5]>(x)",
+        "y, i = TopK<k=2>(x)",
+        "y, mask = Dropout(x)",
+    ],
+)
+def test_a_function_of_an_old_opset_is_raised_without_its_types(body):
+    function = f'<domain: "own", opset_import: ["": 7]> f (x) => (y) {{ {body} }}'
+    raised(model(f"{IMAGE} {{ y = own.f(x) }} {function}", opset=7, domains=["own"]), *SHAPES)
+
+
+@pytest.mark.parametrize("body", ["d, y = Dropout(x)", "d, m = Dropout(x)  y = Mul(d, m)"])
+def test_the_mask_of_an_old_dropout_must_be_unread(body):
+    with pytest.raises(folder.FolderError, match="further outputs"):
+        folded(model(f"{IMAGE} {{ {body} }}", opset=7), opset=13)

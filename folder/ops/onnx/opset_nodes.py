@@ -96,7 +96,8 @@ def _convert(site: Site) -> None:
     try:
         model = onnx.helper.make_model(graph, opset_imports=imports)
         model = onnx.version_converter.convert_version(model, site.version)
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+        if all(facts.get(name, UNKNOWN).dtype is not None for name in inputs):
+            onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except Exception as error:  # Its errors have no common class.
         cause = str(error).strip().splitlines()[0].rpartition("failed: ")[2]
         raise Unspellable(f"ONNX's converter refuses it: {cause}") from None

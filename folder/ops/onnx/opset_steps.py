@@ -35,6 +35,7 @@ class Site:
     target: int
     facts: Callable[[], Mapping[str, Fact]]
     fresh: Callable[[str], str]
+    is_read: Callable[[str], bool]
     before: list[tuple[NodeProto, int]] = field(default_factory=list)
     """New nodes that it needs, each with the opset that it is written in."""
 
@@ -185,10 +186,23 @@ def _group_normalization(site: Site) -> None:
         site.set(stash_type=np.dtype(np.float64))
 
 
+def _mean_variance_normalization(site: Site) -> None:
+    """ONNX's checker does not give the default to the op's function body."""
+    if not site.find("axes"):
+        site.set(axes=(0, 2, 3))
+
+
 def _only_first_output(site: Site) -> None:
     if any(site.node.output[1:]):
         raise Unspellable(f"its further outputs mean something else from opset {site.version} on")
     del site.node.output[1:]
+
+
+def _dropout_with_boolean_mask(site: Site) -> None:
+    """Caffe2 names the mask of each Dropout, though nothing reads it."""
+    if not any(map(site.is_read, filter(None, site.node.output[1:]))):
+        del site.node.output[1:]
+    _only_first_output(site)
 
 
 def _parametric_relu(site: Site) -> None:
@@ -210,10 +224,11 @@ STEPS: dict[tuple[str, int], Callable[[Site], None]] = {
     **dict.fromkeys([("Softmax", 13), ("LogSoftmax", 13), ("Hardmax", 13)], _softmax),
     ("BatchNormalization", 14): _only_first_output,
     ("DFT", 20): _dft,
-    ("Dropout", 10): _only_first_output,
+    ("Dropout", 10): _dropout_with_boolean_mask,
     ("Dropout", 12): partial(_attributes_to_operands, positions={"ratio": 1}),
     ("GridSample", 20): _grid_sample,
     ("GroupNormalization", 21): _group_normalization,
+    ("MeanVarianceNormalization", 13): _mean_variance_normalization,
     ("PRelu", 7): _parametric_relu,
     ("Resize", 11): _resize_with_modes,
     ("Resize", 13): _resize_with_optional_scales,

@@ -40,7 +40,7 @@ def raise_opset(dialect: Dialect, graph: Graph, target: int, facts_of: FactsOf) 
         (each, node, protos)
         for each in graphs
         for node in each.nodes()
-        if (protos := _replacement(node, target, facts_of, fresh))
+        if (protos := _replacement(each, node, target, facts_of, fresh))
     ]
     growth = sum(_splice(dialect, *edit) for edit in edits)
     functions = _functions(header)
@@ -79,7 +79,7 @@ def _namer(names: Iterable[str]) -> Callable[[str], str]:
 
 
 def _replacement(
-    node: Node, target: int, facts_of: FactsOf, fresh: Callable[[str], str]
+    graph: Graph, node: Node, target: int, facts_of: FactsOf, fresh: Callable[[str], str]
 ) -> list[NodeProto] | None:
     """None if the node can stay as it is."""
     if not node.is_op or node.domain or node.function:
@@ -102,7 +102,8 @@ def _replacement(
             attribute=[messages.encode_attribute(*item) for item in node.attrs.items()],
         )
         facts = partial(_operand_facts, node, facts_of)
-        return _checked(Site(proto, node.version, target, facts, fresh))
+        read = {value.name for _, value in graph.uses(node)}
+        return _checked(Site(proto, node.version, target, facts, fresh, read.__contains__))
 
 
 def _operand_facts(node: Node, facts_of: FactsOf) -> dict[str, Fact]:
@@ -171,6 +172,9 @@ def _raise_function(function: FunctionProto, version: int, target: int) -> None:
     own = (each.version for each in function.opset_import if not plain_domain(each.domain))
     version, inner = next(own, version), list(nodes_in(function.node))
     fresh = _namer([*function.input, *(x for n in inner for x in (*n.input, *n.output))])
+    bodies = (body for n in inner for each in n.attribute for _, body in bodies_of(each))
+    read = {*function.output, *(x for n in inner for x in n.input)}
+    read |= {x.name for body in bodies for x in body.output}
 
     def raise_nodes(nodes: Any) -> None:
         result = []
@@ -182,7 +186,7 @@ def _raise_function(function: FunctionProto, version: int, target: int) -> None:
                 continue
             where = f" in the function {function.name!r}"
             with _naming(node.op_type, node.name or node.output[0], target, where):
-                result += _checked(Site(node, version, target, dict, fresh))
+                result += _checked(Site(node, version, target, dict, fresh, read.__contains__))
         copies = [NodeProto.FromString(node.SerializeToString()) for node in result]
         del nodes[:]
         nodes.extend(copies)
