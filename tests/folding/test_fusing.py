@@ -50,6 +50,16 @@ def fused(original, *feeds, **options):
             "LayerNormalization",
         ),
         (fusions.TANH_GELU % 0.044715, "Gelu"),
+        (
+            "d = Div(x, #1.4142135)  e = Erf(d)  h = Mul(x, #0.5)  p = Mul(h, e)  y = Add(h, p)",
+            "Gelu",
+        ),
+        ("n = Neg(x)  e = Exp(n)  a = Add(e, #1)  y = Div(x, a)", "Swish"),
+        (
+            """t = ReduceSum(x, #[2])  m = Div(t, #4)  d = Sub(x, m)  u = ReduceSumSquare(d, #[2])
+            v = Mul(u, #0.25)  e = Add(v, #0.01)  s = Sqrt(e)  y = Div(d, s)""",
+            "LayerNormalization",
+        ),
     ],
 )
 def test_a_layer_becomes_one_node_even_after_a_plain_fold(body, op):
@@ -80,6 +90,14 @@ def test_a_normalization_without_a_gain_gets_a_whole_one():
         (fusions.GELU % 1.41, "like Gelu, but has other constants"),
         (fusions.MOMENTS.format(1) + " s = Sqrt(v)  y = Div(d, s)", "axes are not the last"),
         (fusions.MOMENTS.format(2) + " s = Sqrt(v)  e = Add(s, #1)  y = Div(d, e)", "outside"),
+        (
+            fusions.MOMENTS.format(2) + " u = Mul(v, #1.3333)  s = Sqrt(u)  y = Div(d, s)",
+            "unbiased",
+        ),
+        (fusions.MOMENTS.format(2) + " u = Max(v, #0.01)  s = Sqrt(u)  y = Div(d, s)", "a floor"),
+        ("n = ReduceL2(x, #[2])  y = Div(x, n)", "NaN for a vector of zeros"),
+        ("n = ReduceL2(x, #[2])  e = Add(n, #1e-6)  y = Div(x, e)", "adds an epsilon"),
+        ("e = Exp(x)  a = Add(e, #1)  y = Log(a)", "overflows, above 88"),
     ],
 )
 def test_a_look_alike_says_why_it_stays(body, reason):
@@ -117,6 +135,47 @@ def test_fusing_stops_at_the_last_opset_in_which_onnx_runtime_has_every_op():
     result, report = folded(original, opset=23)
     assert result.opset_import[0].version == 23
     assert "no kernel" in report.warnings[0]
+
+
+def test_a_group_that_is_nearly_flat_keeps_its_result():
+    original = spelt(fusions.GROUPS, fusions.IMAGE, scale=fusions.SHIFT + 1, shift=fusions.SHIFT)
+    result, feed = fused(original)[0], {"x": 30 + noise(2, 4, 2, 3) / 100}
+    assert ops(result) == {"GroupNormalization": 1}
+    np.testing.assert_allclose(run(result, feed), run(original, feed), atol=2e-3)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -65504, -np.inf])
+def test_a_wholly_masked_row_keeps_its_result_in_float16(fill):
+    signature = "(float16[B,2,3,4] x, float16[B,1,1,3] mask) => (float16[B,2,3,4] y)"
+    body = """t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(x, t)  m = Add(s, mask)
+        p = Softmax(m)  y = MatMul(p, x)"""
+    original, mask = spelt(body, signature), np.array([[0, fill, 0], [fill] * 3], "f2")
+    feed = {"x": noise(2, 2, 3, 4, dtype="f2"), "mask": mask.reshape(2, 1, 1, 3)}
+    result, _ = fused(original)
+    assert "Softmax" not in ops(result)
+    np.testing.assert_allclose(run(result, feed), run(original, feed), atol=1e-2)
+
+
+def test_a_mask_may_be_subtracted():
+    original = masked("m = Sub(d, mask)", "float[B,1,1,S] mask")
+    feed = HEADS | {"mask": np.array([[0, 1e4, 0], [-LEAST] * 3], "f").reshape(2, 1, 1, 3)}
+    assert "Softmax" not in ops(fused(original, feed)[0])
+
+
+@pytest.mark.parametrize(
+    ("masking", "ending", "reason"),
+    [
+        ("m = Mul(d, mask)", WEIGHTED, "not just scaled and then masked"),
+        (
+            "m = Add(d, mask)",
+            " p = Softmax(m)  w = Mul(p, mask)  y = MatMul(w, v)",
+            "a Mul changes",
+        ),
+    ],
+)
+def test_a_multiplied_mask_says_why_it_stays(masking, ending, reason):
+    _, report = fused(masked(masking, "float[B,1,1,S] mask", ending))
+    assert reason in str(report.explain("y"))
 
 
 def test_a_check_passes_over_an_empty_group_normalization():

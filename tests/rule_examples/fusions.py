@@ -34,6 +34,7 @@ IMAGE = "(float[N,4,2,3] x) => (float[N,4,2,3] y)"
 GELU = "d = Div(x, #%s)  e = Erf(d)  a = Add(e, #1)  m = Mul(x, a)  y = Mul(m, #0.5)"
 TANH_GELU = """h = Mul(x, #0.5)  c = Pow(x, #3)  a = Mul(c, #%s)  s = Add(x, a)
     u = Mul(s, #0.7978846)  t = Tanh(u)  p = Add(t, #1)  y = Mul(h, p)"""
+SOFTPLUS = "e = Exp(%s)  a = Add(#1, e)  l = Log(a)  "
 HARD_SWISH = "a = Add(x, #%s)  c = Clip(a, #0, #6)  m = Mul(x, c)  y = Div(m, #6)"
 MOMENTS = """m = ReduceMean(x, #[{0}])  d = Sub(x, m)  q = Pow(d, #2)  v = ReduceMean(q, #[{0}])"""
 DEVIATION = MOMENTS.format(-1) + "  e = Add(v, #0.01)  s = Sqrt(e)  "
@@ -47,6 +48,7 @@ MEAN_SQUARE = "q = Mul(x, x)  v = ReduceMean(q, #[-1])  e = Add(v, #0.01)  "
 RMS = MEAN_SQUARE + "s = Sqrt(e)  "
 GROUPS = """g = Reshape(x, #[0,2,-1])  n = InstanceNormalization(g, scale, shift)
     s = Shape(x)  y = Reshape(n, s)"""
+FLOORED = "c = Max(n, #1e-12)  y = Div(x, c)"
 SHIFT = np.zeros(2, "f")
 WIDENED = "w = Cast<to=1>(x)  n = %s  y = Cast<to=10>(n)"
 
@@ -95,15 +97,31 @@ EXAMPLES = {
         near_misses=["a = Add(x, #3)  y = Clip(a, #0, #6)", "y = Clip(x, #0, #1)"],
     ),
     "fuse-softplus": fused(
-        "e = Exp(x)  a = Add(#1, e)  y = Log(a)",
-        near_misses=["e = Exp(x)  a = Add(#2, e)  y = Log(a)"],
+        "c = Min(x, #30)  " + SOFTPLUS % "c" + "y = Neg(l)",
+        SOFTPLUS % "x" + "y = Tanh(l)",
+        SOFTPLUS % "x" + "c = Greater(x, #20)  y = Where(c, x, l)",
+        near_misses=[
+            "e = Exp(x)  a = Add(#2, e)  l = Log(a)  y = Tanh(l)",
+            SOFTPLUS % "x" + "y = Neg(l)",
+            SOFTPLUS % "x" + "c = Greater(x, #20)  y = Where(c, l, x)",
+            spelt(SOFTPLUS % "x" + "c = Greater(x, #20)  y = Where(c, x, l)", HALF),
+        ],
     ),
     "drop-softplus-guard": fused(
         "s = Softplus(x)  c = Greater(x, #20)  y = Where(c, x, s)",
         "a = Abs(x)  n = Neg(a)  s = Softplus(n)  r = Relu(x)  y = Add(r, s)",
         near_misses=["s = Softplus(x)  c = Greater(x, #2)  y = Where(c, x, s)"],
     ),
+    "factor-out-of-gate": fused(
+        "e = Erf(x)  p = Mul(e, x)  y = Add(x, p)",
+        near_misses=["e = Erf(x)  p = Mul(e, x)  y = Add(e, p)"],
+    ),
+    "multiply-by-sigmoid": fused(
+        "n = Neg(x)  e = Exp(n)  a = Add(#1, e)  y = Div(x, a)",
+        near_misses=["e = Exp(x)  a = Add(#1, e)  y = Div(x, a)"],
+    ),
     "divide-by-deviation": fused(
+        RMS + "r = Pow(s, #-1)  y = Mul(x, r)",
         RMS + "r = Reciprocal(s)  y = Mul(x, r)",
         RMS + "r = Div(#1, s)  y = Mul(r, x)",
         MEAN_SQUARE + "r = Pow(e, #-0.5)  y = Mul(r, x)",
@@ -186,12 +204,14 @@ EXAMPLES = {
     ),
     "fuse-lp-normalization": fused(
         "n = ReduceL2(x, #[1])  c = Clip(n, #1e-12)  s = Shape(x)  e = Expand(c, s)  y = Div(x, e)",
-        "q = Mul(x, x)  t = ReduceSum(q, #[-1])  n = Sqrt(t)  y = Div(x, n)",
-        "a = Abs(x)  n = ReduceSum(a, #[2])  y = Div(x, n)",
+        "q = Mul(x, x)  t = ReduceSum(q, #[-1])  n = Sqrt(t)  " + FLOORED,
+        "a = Abs(x)  q = Pow(a, #2)  t = ReduceSum(q, #[-1])  n = Sqrt(t)  " + FLOORED,
+        "a = Abs(x)  n = ReduceSum(a, #[2])  " + FLOORED,
         near_misses=[
+            "n = ReduceL2(x, #[1])  y = Div(x, n)",
             "n = ReduceL2(x, #[1])  c = Max(n, #0.001)  y = Div(x, c)",
-            "n = ReduceL2(x, #[1,2])  y = Div(x, n)",
-            "n = ReduceSum(x, #[2])  y = Div(x, n)",
+            "n = ReduceL2(x, #[1,2])  " + FLOORED,
+            "n = ReduceSum(x, #[2])  " + FLOORED,
         ],
     ),
 }

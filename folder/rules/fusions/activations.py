@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from folder.rewriting.authoring import Builder, Operand, Result
 from folder.rules.fusions.formulas import affine, polynomial, products, scaled
 from folder.rules.fusions.reading import (
@@ -16,8 +14,10 @@ from folder.rules.fusions.reading import (
     op_type,
     other_reader,
     scalar,
+    sole_reader,
     too_precise,
 )
+from folder_kernels import dtypes
 
 _PRODUCT = "(Mul | Div)(_, _)"
 _ERF_GELU = {1: math.sqrt(0.5)}
@@ -161,12 +161,35 @@ def fuse_hard_sigmoid(b: Builder) -> Result:
     return _fused(b, "HardSigmoid", x, 1, nodes, alpha=scale / ramp.top, beta=shift / ramp.top)
 
 
-@fusion("Log(Exp(x) + 1)", assumes="the Exp within a fused Softplus did not overflow")
+@fusion("Log(Exp(x) + 1)")
 def fuse_softplus(b: Builder, x: Operand) -> Result:
     """log(1 + exp(x)) is Softplus."""
-    if x.dtype == np.float16:
-        return "it is like Softplus, but its Exp overflows from 11 on in float16"
+    limit = math.floor(math.log(dtypes.limits(x.dtype).max))
+    if min(_most(b, x), _read_up_to(b, x)) > limit:
+        return f"it is like Softplus, but gives infinity where its Exp overflows, above {limit}"
     return _fused(b, "Softplus", x, 1, [])
+
+
+def _most(b: Builder, y: Operand) -> float:
+    """A bound that no element is above."""
+    if (operands := made_by(b, y, "Neg")) and made_by(b, operands[0], "Abs", "Relu"):
+        return 0
+    if made_by(b, y, "Sigmoid", "Tanh"):
+        return 1
+    tops = [scalar(each, y) for each in made_by(b, y, "Min") or made_by(b, y, "Clip")[2:]]
+    return min((top for top in tops if top is not None), default=math.inf)
+
+
+def _read_up_to(b: Builder, x: Operand) -> float:
+    """A bound on `x` above which the root's reader cannot tell the root from infinity."""
+    reader = sole_reader(b, b.root)
+    if made_by(b, reader, "Tanh"):
+        return 10
+    if not (operands := made_by(b, reader, "Where")) or operands[1] == b.root:
+        return math.inf
+    sides = made_by(b, operands[0], "Greater") or made_by(b, operands[0], "Less")[::-1]
+    threshold = scalar(sides[1], x) if sides and sides[0] == x else None
+    return math.inf if threshold is None else threshold
 
 
 @fusion(

@@ -18,6 +18,7 @@ from folder.rules.fusions.reading import (
     fusion,
     is_whole,
     made_by,
+    op_type,
     other_reader,
     permutation,
     scalar,
@@ -86,6 +87,10 @@ def _maskings(b: Builder, y: Operand) -> list[tuple[Operand, Term]]:
     """The ways to read `y` as scores and one term of their mask."""
     if operands := made_by(b, y, "Add"):
         return [(x, Term(other)) for x, other in (operands, operands[::-1]) if x != other]
+    if operands := made_by(b, y, "Sub"):
+        x, other = operands
+        is_shift = made_by(b, other, "ReduceMax")[:1] == [x]
+        return [] if is_shift or x == other else [(x, Term(other, is_subtracted=True))]
     if not (operands := made_by(b, y, "Where")):
         return []
     where, first, second = operands
@@ -107,21 +112,24 @@ def _softmax(b: Builder, p: Operand) -> tuple[Operand, list[Operand], bool]:
 
 
 @fusion(
-    "(MatMul | Einsum)(p := (Softmax | Cast | Where)(*_, **_), v, **_)",
+    "(MatMul | Einsum)(p := (Softmax | Cast | Where | Mul)(*_, **_), v, **_)",
     assumes=_ASSUMED,
 )
 def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     """softmax(q kᵀ scale + mask) v is Attention."""
     weights, inner, zeroes = _softmax(b, p)
-    if not (operands := made_by(b, weights, "Softmax")) or _product(b, b.root) != "plain":
+    if _product(b, b.root) != "plain":
         return None
+    if not (operands := made_by(b, weights, "Softmax")):
+        return _changed_weights(b, weights)
     masked, precision = operands[0], None
     if weights.dtype != v.dtype:
         if weights.dtype != np.float32 or not (operands := made_by(b, masked, "Cast")):
             return None
         inner, masked, precision = [*inner, masked], operands[0], weights.dtype
     if masked.dtype != v.dtype or (scores := _scores(b, masked)) is None:
-        return None
+        is_like = _comes_from_product(b, masked)
+        return f"{_LIKE} its scores are not just scaled and then masked" if is_like else None
     (q, q_scale, *_), (keys, k_scale, *_) = (
         affine(b, x, shifts=0) for x in b.operands(scores.product)
     )
@@ -152,16 +160,31 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     return b.op("Attention", q, k, v, masks.widened(b, found, q, k), **attrs)
 
 
+def _changed_weights(b: Builder, weights: Operand) -> str | None:
+    """Keras multiplies the weights by the mask, too."""
+    for x in made_by(b, weights, "Mul", "Where"):
+        operands = made_by(b, _softmax(b, x)[0], "Softmax")
+        if operands and _comes_from_product(b, operands[0]):
+            return f"{_LIKE} a {op_type(weights)} changes its weights after the Softmax"
+    return None
+
+
+def _comes_from_product(b: Builder, y: Operand, depth: int = 5) -> bool:
+    steps = made_by(b, y, "Add", "Sub", "Mul", "Div", "Max", "Min", "Clip", "Where", "Cast")
+    earlier = (x for x in steps[:3] if x and depth)
+    return bool(_product(b, y)) or any(_comes_from_product(b, x, depth - 1) for x in earlier)
+
+
 def _misfit(q: Operand, keys: Operand, v: Operand, masked: Operand) -> str | None:
     """MatMul and Add broadcast where Attention does not."""
     if {len(x.shape) for x in (q, keys, v, masked)} not in ({3}, {4}):
         return f"{_LIKE} its operands do not all have 3 dims or all have 4"
-    if keys.shape[:-2] != v.shape[:-2] or q.shape[0] != v.shape[0]:
+    if _filled(keys)[:-2] != _filled(v)[:-2] or q.shape[0] != v.shape[0]:
         return f"{_LIKE} its queries, keys and values may differ in their batch or heads"
     if v.shape[1:-2] not in (q.shape[1:-2], (1,)):
         return f"{_LIKE} its queries may have fewer heads than its keys"
     keeps_keys = keys.shape[-1] == v.shape[-2] or is_whole(keys.shape[-1], masked.shape[-1])
-    if masked.shape[:-1] != q.shape[:-1] or not keeps_keys:
+    if _filled(masked)[:-1] != _filled(q)[:-1] or not keeps_keys:
         return f"{_LIKE} its mask may be larger than its scores: name their dims alike"
     return None
 
@@ -174,16 +197,23 @@ def _untransposed(b: Builder, keys: Operand) -> Operand:
     """PyTorch transposes keys as a stack of matrices, between two views."""
     stack, wanted = viewed(b, keys) or keys, (*keys.shape[:-2], *keys.shape[:-3:-1])
     is_swap = permutation(b, stack) == _swapped(len(stack.shape))
-    if is_swap and tuple(map(_if_filled, stack.shape[-2:])) == keys.shape[-2:]:
+    if is_swap and _filled(stack)[-2:] == _filled(keys)[-2:]:
         k = b.operands(stack)[0]
         with suppress(Unspellable):
             return b.reshape(k if stack == keys else viewed(b, k) or k, wanted)
     return b.op("Transpose", keys, perm=_swapped(len(keys.shape)))
 
 
+def _filled(x: Operand) -> tuple[Dim, ...]:
+    return tuple(map(_if_filled, x.shape))
+
+
 def _if_filled(size: Dim) -> Dim:
     """What a dim of a Reshape's result is, given that its target has no 0."""
     atom = dims.atom_of(size)
+    if atom and atom.function is dims.broadcast:
+        filled = set(map(_if_filled, atom.operands))
+        return filled.pop() if len(filled) == 1 else size
     return atom.operands[0] if atom and atom.function is dims.unless_zero else size
 
 

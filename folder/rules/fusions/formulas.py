@@ -106,6 +106,10 @@ def polynomial(
         return {1: 1.0}
     if (c := scalar(y, x)) is not None:
         return {0: c} if math.isfinite(c) and abs(c) <= _LARGEST_CONSTANT else None
+    if depth and (operands := made_by(b, y, "Neg")):
+        terms = polynomial(b, operands[0], x, inner, depth - 1)
+        inner.append(y)
+        return terms and _product(terms, {0: -1})
     if not depth or len(operands := made_by(b, y, "Add", "Mul", "Div", "Pow")) != 2:
         return None
     first = polynomial(b, operands[0], x, inner, depth - 1)

@@ -28,6 +28,8 @@ _EXCLUDING = -1e9
 """No score makes up for this, so a key that gets it has no weight beside one that does not."""
 _ABSORBING = -1e30
 """Adding a score to this does not change it."""
+_COARSE_IN_FLOAT16 = -16
+"""A score that is added to less than this keeps under two decimal places."""
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Not": np.logical_not,
     "And": np.logical_and,
@@ -55,6 +57,7 @@ class Term(NamedTuple):
     fill: float | None = None
     keeps: bool = True
     """What the condition is where a score is kept."""
+    is_subtracted: bool = False
 
 
 def is_causal(b: Builder, terms: Sequence[Term], length: Dim, dtype: DType) -> bool:
@@ -67,6 +70,8 @@ def is_causal(b: Builder, terms: Sequence[Term], length: Dim, dtype: DType) -> b
         return False
     if term.fill is not None:
         parts = [0 if part == term.keeps else term.fill for part in parts]
+    elif term.is_subtracted:
+        parts = [-part for part in parts]
     return bool(parts[0] == 0 and parts[1] <= max(_EXCLUDING, _lowest(dtype)))
 
 
@@ -129,9 +134,9 @@ def _counts_along(b: Builder, y: Operand) -> int | None:
 
 def condition(b: Builder, terms: Sequence[Term]) -> Operand | None:
     """Where keys take part, if the terms give all others a score of minus infinity."""
-    if len(terms) != 1:
+    x, fill, keeps, is_subtracted = terms[0]
+    if len(terms) != 1 or is_subtracted:
         return None
-    x, fill, keeps = terms[0]
     if fill is None and (operands := made_by(b, x, "Where")):
         x, options = operands[0], [scalar(each, x) for each in operands[1:]]
         keeps = options[0] == 0
@@ -143,7 +148,10 @@ def addend(b: Builder, terms: Sequence[Term], dtype: DType, *, zeroes: bool) -> 
     """The terms as one tensor to add. With `zeroes`, a row of minus infinity is to give zeros."""
     mask: Any = None
     least = 0.0
-    for x, fill, keeps in terms:
+    for x, fill, keeps, is_subtracted in terms:
+        if is_subtracted:
+            mask, least = b.op("Sub", mask, x) if mask else b.op("Neg", x), -math.inf
+            continue
         if fill is None:
             mask, least = b.op("Add", mask, x) if mask else x, least + _least(b, x)
             continue
@@ -156,7 +164,7 @@ def addend(b: Builder, terms: Sequence[Term], dtype: DType, *, zeroes: bool) -> 
         least = min(least, fill)
     if len(terms) == 1 and (array := inspected(mask.fact)) is not None and array.size:
         least = float(np.atleast_1d(array).max(-1).min())
-    if least > _lowest(dtype):
+    if least > (_COARSE_IN_FLOAT16 if dtype == np.float16 else _lowest(dtype)):
         return mask
     if not mask.shape:
         return "it is like Attention, but its mask is a scalar"
@@ -169,12 +177,17 @@ def _with_plain_rows(b: Builder, mask: Operand, *, zeroes: bool) -> Operand:
 
     Taking one last place of its maximum from each row changes no Softmax. But it turns the first
     kind of row into NaN, and lifts the second off the lowest number.
+
+    In float16 all of the maximum is taken. ONNX Runtime's Add works in float32 there, and keeps
+    the scores of a wholly masked row, which its Attention would round away.
     """
     limits = dtypes.limits(mask.dtype)
     top = b.op("ReduceMax", mask, axes=[-1])
     if zeroes:
         top = b.op("Max", top, b.constant(np.array(limits.min, mask.dtype)))
-    return b.op("Sub", mask, b.op("Mul", top, b.constant(np.array(limits.eps, mask.dtype))))
+    if mask.dtype != np.float16:
+        top = b.op("Mul", top, b.constant(np.array(limits.eps, mask.dtype)))
+    return b.op("Sub", mask, top)
 
 
 def _lowest(dtype: DType) -> float:

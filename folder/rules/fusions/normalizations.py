@@ -9,22 +9,28 @@ from folder.ir import dims
 from folder.ops import shapes
 from folder.ops.families import is_all
 from folder.rewriting.authoring import Builder, Operand, Result
+from folder.rules.fusions.formulas import affine
 from folder.rules.fusions.reading import (
     attribute,
     fusion,
     made_by,
     op_type,
     other_reader,
-    scalar,
     too_precise,
 )
-from folder.rules.fusions.statistics import centered, reduction, squared, with_epsilon
+from folder.rules.fusions.statistics import (
+    averages,
+    centered,
+    reduction,
+    squared,
+    with_epsilon,
+    with_floor,
+)
 from folder_kernels.dtypes import HALVES
 
 _LAYER, _RMS, _GROUP = "LayerNormalization", "RMSNormalization", "GroupNormalization"
+_DIVISOR = "(divisor := (Sqrt | Add | Max | Clip)(*_, **_))"
 _NORMALIZED = f"(y := ({_LAYER} | {_GROUP})(x, gain, bias, **_) | {_RMS}(x, gain, **_))"
-_LARGEST_FLOOR = 1.001e-12
-"""PyTorch's and Keras's. A larger floor under a norm changes the results for vectors that occur."""
 
 
 class _Deviation(NamedTuple):
@@ -34,26 +40,40 @@ class _Deviation(NamedTuple):
     axes: tuple[int, ...]
     epsilon: float
     inner: list[Operand]
-    is_outside: bool
-    """The epsilon is added to the root instead."""
+    flaw: str | None
+    """How it differs from that formula."""
 
 
 def _deviation(b: Builder, y: Operand) -> _Deviation | None:
-    root, outside = with_epsilon(b, y)
+    floored, outside = with_epsilon(b, y)
+    root, floor = with_floor(b, floored)
     if not (operands := made_by(b, root, "Sqrt")):
         return None
-    variance, epsilon = with_epsilon(b, operands[0])
-    mean = reduction(b, variance, "ReduceMean")
-    if mean is None or (x := squared(b, mean.x)) is None:
+    floored, epsilon = with_epsilon(b, operands[0])
+    variance, inner_floor = with_floor(b, floored)
+    total, scale, _, scalings = affine(b, variance, shifts=0)
+    mean = reduction(b, total, "ReduceMean", "ReduceSum", "ReduceSumSquare")
+    if mean is None or (mean.op_type != "ReduceMean" and not scalings):
+        return None  # A plain sum belongs to a norm.
+    is_of_squares = mean.op_type == "ReduceSumSquare"
+    square, each = (mean.x, 0.0) if is_of_squares else with_epsilon(b, mean.x)
+    if (x := mean.x if is_of_squares else squared(b, square)) is None:
         return None
-    inner = [y, root, operands[0], *mean.inner, mean.x]
-    return _Deviation(x, mean.axes, epsilon, inner, bool(outside))
+    flaws = {
+        "its variance is scaled, as an unbiased one is": not averages(mean, scale),
+        "its epsilon is outside the root": outside,
+        "its epsilon is a floor, not an addend": floor or inner_floor,
+    }
+    inner = [y, root, operands[0], floored, *scalings, *mean.inner]
+    inner += [] if is_of_squares else [mean.x, square]
+    flaw = next((text for text, is_found in flaws.items() if is_found), None)
+    return _Deviation(x, mean.axes, epsilon + each, inner, flaw)
 
 
 def _normalized(b: Builder, layer: str, x: Operand, spread: _Deviation, *inner: Operand) -> Result:
     axis = len(x.shape) - len(spread.axes)
-    if spread.is_outside:
-        return f"it is like {layer}, but its epsilon is outside the root"
+    if spread.flaw:
+        return f"it is like {layer}, but {spread.flaw}"
     if spread.axes != tuple(range(axis, len(x.shape))) or not spread.axes:
         return f"it is like {layer}, but its axes are not the last ones"
     if not 0 <= spread.epsilon < math.inf:
@@ -66,7 +86,7 @@ def _normalized(b: Builder, layer: str, x: Operand, spread: _Deviation, *inner: 
     return b.op(layer, x, one, axis=-len(spread.axes), epsilon=spread.epsilon)
 
 
-@fusion("(d := _ - _) / (divisor := (Sqrt | Add)(*_))")
+@fusion(f"(d := _ - _) / {_DIVISOR}")
 def fuse_layer_normalization(b: Builder, d: Operand, divisor: Operand) -> Result:
     """(x - mean) / √(variance + epsilon) is LayerNormalization."""
     mean, spread = centered(b, d), _deviation(b, divisor)
@@ -78,7 +98,7 @@ def fuse_layer_normalization(b: Builder, d: Operand, divisor: Operand) -> Result
     return _normalized(b, _LAYER, mean.x, spread, *mean.inner, *again.inner)
 
 
-@fusion("x / (divisor := (Sqrt | Add)(*_))")
+@fusion(f"x / {_DIVISOR}")
 def fuse_rms_normalization(b: Builder, x: Operand, divisor: Operand) -> Result:
     """x / √(mean(x²) + epsilon) is RMSNormalization."""
     spread = _deviation(b, divisor)
@@ -92,8 +112,7 @@ def fuse_rms_normalization(b: Builder, x: Operand, divisor: Operand) -> Result:
 
 @fusion(
     f"role.View(y := (InstanceNormalization | {_LAYER})(groups := role.View(x), gain, bias, **_))",
-    assumes="no fused GroupNormalization gets an empty tensor, or a group whose mean is far larger"
-    " than its deviation",
+    assumes="no fused GroupNormalization gets an empty tensor",
 )
 def fuse_group_normalization(
     b: Builder, x: Operand, groups: Operand, y: Operand, gain: Operand, bias: Operand | None = None
@@ -112,6 +131,8 @@ def fuse_group_normalization(
         return f"it is like {_GROUP}, but its groups have a gain or a bias of their own"
     ones, zeros = (b.constant(np.full(channels, each, x.dtype)) for each in (1, 0))
     attrs = {"num_groups": count, "epsilon": attribute(b, y, "epsilon")}
+    # ONNX defines its variance as mean(x²) - mean(x)², which cancels in float32 on a flat image.
+    attrs["stash_type"] = np.dtype(np.float64)
     return too_precise(_GROUP, x.dtype) or b.op(_GROUP, x, ones, zeros, **attrs)
 
 
@@ -197,50 +218,3 @@ def _narrowed(b: Builder, c: Operand, like: Operand) -> Operand | None:
     if c.value is None or not np.array_equal(narrow := c.value.astype(like.dtype), c.value):
         return None
     return b.weight(narrow, c)
-
-
-@fusion(
-    "x / (divisor := (ReduceL1 | ReduceL2 | ReduceSum | Sqrt | Clip | Max | Expand | Unsqueeze"
-    " | Reshape)(*_, **_))",
-    assumes="no vector that a fused LpNormalization gets has a norm between 0 and 1e-12,"
-    " and one of zeros may give zeros where it gave NaN",
-)
-def fuse_lp_normalization(b: Builder, x: Operand, divisor: Operand) -> Result:
-    """x / ‖x‖ is LpNormalization."""
-    layer, inner = "LpNormalization", [divisor]
-    if operands := made_by(b, divisor, "Expand"):
-        inner.append(operands[0])
-    norm, floor = _with_floor(b, inner[-1])
-    if operands := made_by(b, norm, "Sqrt"):
-        total, square_floor = _with_floor(b, operands[0])
-        found, floor = (
-            reduction(b, total, "ReduceSum", "ReduceSumSquare"),
-            floor + square_floor**0.5,
-        )
-        source = found and (squared(b, found.x) if found.op_type == "ReduceSum" else found.x)
-        inner, p = [*inner, norm, operands[0]], 2
-    else:
-        found = reduction(b, norm, "ReduceL1", "ReduceL2", "ReduceSum")
-        is_sum = found is not None and found.op_type == "ReduceSum"
-        source = found and (next(iter(made_by(b, found.x, "Abs")), None) if is_sum else found.x)
-        p = 2 if found and found.op_type == "ReduceL2" else 1
-    if found is None or source != x or b.root.shape != x.shape:
-        return None
-    if len(found.axes) != 1:
-        return f"it is like {layer}, but has several axes"
-    if floor > _LARGEST_FLOOR:
-        return f"it is like {layer}, but does not divide by less than {floor:.3g}"
-    inner += [*found.inner, *[found.x] * (found.x != x)]
-    reason = too_precise(layer, x.dtype) or other_reader(b, layer, inner)
-    return reason or b.op(layer, x, axis=found.axes[0], p=p)
-
-
-def _with_floor(b: Builder, y: Operand) -> tuple[Operand, float]:
-    """`y` as the larger of a value and a number, which may be 0."""
-    operands, attrs = made_by(b, y, "Clip", "Max"), y.ref.node.attrs
-    if operands and op_type(y) == "Max" and operands[0].fact.known:
-        operands.reverse()
-    if not operands or any(operands[2:]) or "max" in attrs:
-        return y, 0.0
-    floor = scalar(operands[1], operands[0]) if operands[1:] else attrs.get("min")
-    return (operands[0], floor) if floor is not None and floor >= 0 else (y, 0.0)

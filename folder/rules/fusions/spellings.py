@@ -1,11 +1,16 @@
 """Canonicalisation: one spelling for the parts of a layer. None of these adds a node."""
 
+import numpy as np
+
 from folder.rewriting.authoring import Builder, Operand, Result
 from folder.rules.fusions.reading import fusion, made_by, scalar
 from folder.rules.fusions.statistics import Reduction, centered, reduction, squared
 
 
-@fusion("(x * (Reciprocal(root := Sqrt(_)) | (1 / (root := Sqrt(_))))) | (x * v ** -0.5)")
+@fusion(
+    "(x * (Reciprocal(root := Sqrt(_)) | (1 / (root := Sqrt(_))) | (root := Sqrt(_)) ** -1))"
+    " | (x * v ** -0.5)"
+)
 def divide_by_deviation(
     b: Builder, x: Operand, root: Operand | None = None, v: Operand | None = None
 ) -> Result:
@@ -71,6 +76,18 @@ def drop_floor_of_variance(b: Builder, v: Operand) -> Result:
     """A mean of squares is not negative."""
     mean = reduction(b, v, "ReduceMean")
     return v if mean and squared(b, mean.x) else None
+
+
+@fusion("x + x * (gate := (Erf | Tanh)(_))")
+def factor_out_of_gate(b: Builder, x: Operand, gate: Operand) -> Result:
+    """x + x gate = x (gate + 1)"""
+    return b.op("Mul", x, b.op("Add", gate, b.constant(np.ones((), x.dtype))))
+
+
+@fusion("x / (Exp(-x) + 1)")
+def multiply_by_sigmoid(b: Builder, x: Operand) -> Result:
+    """x / (1 + exp(-x)) = x sigmoid(x)"""
+    return b.op("Mul", x, b.op("Sigmoid", x))
 
 
 @fusion("role.View(y := role.View(left) @ role.View(right))")

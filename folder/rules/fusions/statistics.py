@@ -2,9 +2,19 @@
 
 from typing import NamedTuple
 
+from folder.ir import dims
 from folder.ops import shapes
 from folder.rewriting.authoring import Builder, Operand
-from folder.rules.fusions.reading import attribute, integers, made_by, op_type, scalar, viewed
+from folder.rules.fusions.formulas import affine
+from folder.rules.fusions.reading import (
+    attribute,
+    integers,
+    is_near,
+    made_by,
+    op_type,
+    scalar,
+    viewed,
+)
 
 
 class Reduction(NamedTuple):
@@ -19,6 +29,12 @@ class Reduction(NamedTuple):
 
 def reduction(b: Builder, y: Operand, *op_types: str) -> Reduction | None:
     """The dims may be put back by a view, and tf2onnx writes some means as a pool."""
+    if "ReduceMean" in op_types and made_by(b, y, "Mul", "Div"):
+        total, scale, _, inner = affine(b, y, shifts=0)
+        found = reduction(b, total, "ReduceSum")
+        if found is None or not averages(found, scale):
+            return None
+        return found._replace(op_type="ReduceMean", inner=[*inner, *found.inner])
     reduced = viewed(b, y) or y
     pools = ["GlobalAveragePool"] * ("ReduceMean" in op_types)
     if not (operands := made_by(b, reduced, *op_types, *pools)):
@@ -40,12 +56,29 @@ def reduction(b: Builder, y: Operand, *op_types: str) -> Reduction | None:
     return Reduction(x, axes, kind, [y, reduced])
 
 
+def averages(found: Reduction, scale: float) -> bool:
+    """Whether the reduction times `scale` is a mean."""
+    count = dims.product(found.x.shape[a] for a in found.axes if found.op_type != "ReduceMean")
+    return isinstance(count, int) and is_near(scale * count, 1, found.x.dtype)
+
+
 def squared(b: Builder, y: Operand) -> Operand | None:
     """The `x` of `x * x` or `x ** 2`."""
     if len(operands := made_by(b, y, "Mul", "Pow")) != 2:
         return None
     x, other = operands
     return x if (other == x if op_type(y) == "Mul" else scalar(other, x) == 2) else None
+
+
+def with_floor(b: Builder, y: Operand) -> tuple[Operand, float]:
+    """`y` as the larger of a value and a number, which may be 0."""
+    operands, attrs = made_by(b, y, "Clip", "Max"), y.ref.node.attrs
+    if operands and op_type(y) == "Max" and operands[0].fact.known:
+        operands.reverse()
+    if not operands or any(operands[2:]) or "max" in attrs:
+        return y, 0.0
+    floor = scalar(operands[1], operands[0]) if operands[1:] else attrs.get("min")
+    return (operands[0], floor) if floor is not None and floor >= 0 else (y, 0.0)
 
 
 def centered(b: Builder, y: Operand) -> Reduction | None:
