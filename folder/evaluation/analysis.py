@@ -21,7 +21,7 @@ from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.op import Answer, Decline, Op
 
-_REMEMBERED = 1 << 14
+_REMEMBERED = 1 << 13
 
 
 class Analysis(NamedTuple):

@@ -57,11 +57,12 @@ class Rewriter:
         reasons = self.replacer.journal.reasons
         if node in (failed := self.attempts.failed(phase)):
             return self.replacer.refuse(node, failed[node])
+        fact = node.outputs[0].fact
+        if not (candidates := [(r, x) for r, x in candidates if not r.when or r.when(fact)]):
+            return False
         self.scope.looked_at, self.scope.counted = [], []
         reason: SkipReason | None = None
         for rule, pattern in candidates:
-            if rule.when and not rule.when(node.outputs[0].fact):
-                continue
             answer = propose(self.scope, rule, pattern, node)
             if isinstance(answer, Proposal) and not (rule.exact or self.absorb):
                 detail = f"{rule.name} would apply, but may change rounding"

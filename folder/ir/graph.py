@@ -286,11 +286,11 @@ class Graph:
         for node in nodes:
             twin = twins[node] = node.twin()
             values.update(zip(node.outputs, twin.outputs))
-        for place, (node, twin) in enumerate(twins.items(), 1):
-            twin.inputs, twin.order = [values[value] for value in node.inputs], (place,)
+        for node, twin in twins.items():
+            twin.inputs, twin.order = [values[value] for value in node.inputs], node.order
         new.inputs = [values[value] for value in self.inputs]
         new.sink.inputs, new.ports = [values[value] for value in self.outputs], list(self.ports)
-        new._placed = len(nodes)
+        new._placed = self._placed
         new._adopt(twins.values())
         twins[self.sink] = new.sink
         if self.header.dialect != "onnx":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, final
 
@@ -125,7 +125,7 @@ class Node:
         op_type: str,
         version: int,
         inputs: list[Value | None],
-        outputs: Iterable[str],
+        outputs: Sequence[str],
         attrs: Mapping[str, Any] = NO_ATTRS,
         proto: Any = None,
         size: int = 0,
@@ -133,7 +133,10 @@ class Node:
         self.name, self.domain, self.op_type, self.version = name, domain, op_type, version
         self.inputs = inputs
         """The operands, None where omitted, and then the values that the bodies capture."""
-        self.outputs = [Value(output, self) for output in outputs]
+        # A list that grows keeps spare room, and most nodes have one output.
+        self.outputs = (
+            [Value(outputs[0], self)] if len(outputs) == 1 else [Value(x, self) for x in outputs]
+        )
         self.attrs = attrs
         """Shared between copies of the graph: replace the mapping, never change it."""
         self.proto = proto
@@ -179,17 +182,15 @@ class Node:
 
     def twin(self) -> Node:
         """A copy without inputs. Only a constant's fact is copied, since the others are derived."""
-        twin = Node(
-            self.name, self.domain, self.op_type, self.version, [], (), self.attrs, self.proto
-        )
-        twin.size, twin.captured, twin.function = self.size, self.captured, self.function
+        names = [value.name for value in self.outputs]
+        twin = Node(self.name, self.domain, self.op_type, self.version, [], names, self.attrs)
+        twin.proto, twin.size = self.proto, self.size
+        twin.captured, twin.function = self.captured, self.function
         twin.edited, twin.meta = self.edited, self.meta
         if self.bodies:
             twin.bodies = {name: body.copy() for name, body in self.bodies.items()}
-        for value in self.outputs:
-            output = Value(value.name, twin)
+        for value, output in zip(self.outputs, twin.outputs):
             output.declared = value.declared
-            twin.outputs.append(output)
         if self.is_constant:
             twin.outputs[0].fact = self.outputs[0].fact
         return twin

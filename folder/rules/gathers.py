@@ -8,14 +8,14 @@ from folder.ir.dims import Dim
 from folder.ops.dialect import Unspellable
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.layout import viewed
-from folder.rules.pieces import is_data
+from folder.rules.pieces import holds_data, is_data
 from folder.rules.ramps import Ramp, coordinates, ramp_of
 
 
-@rule("Gather(x, indices, axis=axis)")
+@rule("Gather(x, indices, axis=axis)", when=holds_data)
 def view_instead_of_gather(b: Builder, x: Operand, indices: Operand, axis: int) -> Result:
     """Its indices count through the whole axis."""
-    if not is_data(b.root) or dims.product(indices.shape) != x.shape[axis]:
+    if dims.product(indices.shape) != x.shape[axis]:
         return None
     return _as_view(b, x) if _counts(ramp_of(b, indices), indices.shape) else None
 

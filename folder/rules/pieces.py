@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from folder.ir import dims
 from folder.ir.dims import Dim
-from folder.ir.facts import PLAIN, Elements
+from folder.ir.facts import PLAIN, Elements, Fact
 from folder.ops import roles, shapes
 from folder.ops.roles import Cut
 from folder.rewriting.authoring import Builder, Operand
@@ -33,9 +33,12 @@ class Piece(NamedTuple):
 
 
 def is_data(y: Operand) -> bool:
+    return holds_data(y.fact)
+
+
+def holds_data(y: Fact) -> bool:
     """False for known values and vectors of sizes, which have rules of their own."""
-    content = y.fact.content
-    return content is None or (isinstance(content, Elements) and None in content)
+    return y.content is None or (isinstance(y.content, Elements) and None in y.content)
 
 
 def cuts_of(b: Builder, y: Operand) -> dict[int, Cut] | None:

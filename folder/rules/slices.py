@@ -15,6 +15,7 @@ from folder.rules.pieces import (
     MOST_PARTS,
     Piece,
     cuts_of,
+    holds_data,
     is_data,
     joined,
     parts_of,
@@ -173,11 +174,11 @@ def _rejoined(b: Builder, parts: Sequence[Operand], axis: int) -> list[Operand]:
     return result
 
 
-@rule("role.Concatenation(role.View(first))", shares=True)
+@rule("role.Concatenation(role.View(first))", shares=True, when=holds_data)
 def stack_before_reshaping(b: Builder, first: Operand) -> Result:
     """Its parts each gain the axis that they are joined on, which one Reshape after it gives."""
     axis, parts = parts_of(b, b.root) or (0, [])
-    if len(set(parts)) < 2 or axis >= len(first.shape) or not is_data(b.root):
+    if len(set(parts)) < 2 or axis >= len(first.shape):
         return None
     if not all(b.role(part, roles.View) and b.has_single_use(part) for part in parts):
         return None
@@ -187,11 +188,11 @@ def stack_before_reshaping(b: Builder, first: Operand) -> Result:
     return b.reshape(joined(b, rows, axis), b.root.shape)
 
 
-@rule("role.View(item := Gather(_, _, axis=_))")
+@rule("role.View(item := Gather(_, _, axis=_))", when=holds_data)
 def slice_instead_of_gather(b: Builder, item: Operand) -> Result:
     """It puts back the axis that a Gather of one position took away."""
     piece = piece_of(b, item)
-    if not piece or not is_data(b.root) or b.root.shape != piece.shape:
+    if not piece or b.root.shape != piece.shape:
         return None
     return taken(b, piece)
 

@@ -34,6 +34,9 @@ class Journal(Listener):
             self.events.append((node.label, node.op_type, "removed", why, None, cause, None))
 
     def decisions(self) -> Iterator[Decision]:
-        for label, op_type, outcome, detail, result, cause, rule in self.events:
+        """They take the events' place, so that a large graph's are not held twice."""
+        self.events.reverse()
+        while self.events:
+            label, op_type, outcome, detail, result, cause, rule = self.events.pop()
             name = result and result.current().name
             yield Decision(label, op_type, outcome, detail, name, cause, None, None, rule)

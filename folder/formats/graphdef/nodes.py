@@ -63,7 +63,7 @@ def op_node(proto: Any, attrs: Mapping[str, Any], operands: int, read: int) -> N
     if proto.op == "Const" and read <= 1 and not operands:
         return with_message(_constant(proto), proto)
     count = max(_output_count(proto.op, operands, attrs), read)
-    outputs = (f"{proto.name}:{at}" if at else proto.name for at in range(count))
+    outputs = [f"{proto.name}:{at}" if at else proto.name for at in range(count)]
     return with_message(Node(proto.name, "tf", proto.op, 1, [], outputs, attrs), proto)
 
 

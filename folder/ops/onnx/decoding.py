@@ -175,6 +175,7 @@ class Decoder:
 
     def _node(self, proto: NodeProto) -> Node:
         domain, op_type, attributes = plain_domain(proto.domain), proto.op_type, proto.attribute
+        op_type = self.seen.setdefault(op_type, op_type)
         size, attrs, bodies = proto.ByteSize(), NO_ATTRS, NO_ATTRS
         key = None
         if attributes and size <= _SHARED_BYTES:
