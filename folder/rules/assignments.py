@@ -10,7 +10,7 @@ from folder.ir.dims import Dim
 from folder.ops import roles
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.pieces import Piece, is_data, joined, parts_of, piece_of, taken
-from folder.rules.ramps import coordinates
+from folder.rules.ramps import coordinates, ramp_of
 
 _COUNTED = 8
 
@@ -34,6 +34,31 @@ def assign_by_joining(b: Builder, x: Operand, indices: Operand, update: Operand)
         return result and b.op("Transpose", result, perm=order)
     result = _joined(b, piece, update)
     return result if result and _adds_no_node(b, piece, result) else None
+
+
+@rule("(ScatterElements | Scatter)(x, indices, update, axis=axis)")
+def assign_everything(
+    b: Builder, x: Operand, indices: Operand, update: Operand, axis: int
+) -> Result:
+    """It overwrites each element with the update's at the same place."""
+    if not x.shape == indices.shape == update.shape or not (ramp := ramp_of(b, indices)):
+        return None
+    strides = (int(at == axis % len(x.shape) and size != 1) for at, size in enumerate(x.shape))
+    return update if ramp == (0, tuple(strides)) else None
+
+
+@rule("ScatterND(x, indices, update)", phase="late")
+def gather_instead_of_scatter(b: Builder, x: Operand, indices: Operand, update: Operand) -> Result:
+    """It overwrites every row once, so it only puts the update's rows in another order."""
+    if not x.shape or indices.shape != (x.shape[0], 1) or update.shape != x.shape:
+        return None
+    if (rows := indices.value) is None or not rows.size or x.dtype.hasobject:
+        return None  # ONNX Runtime gathers strings rightly only on the last axis.
+    rows = np.where(rows < 0, rows + len(rows), rows).ravel()
+    order = np.argsort(rows)
+    if not is_data(b.root) or (rows[order] != np.arange(len(rows))).any():
+        return None
+    return b.op("Gather", update, b.constant(order.astype(np.int64), name="rows"), axis=0)
 
 
 def _joined(b: Builder, piece: Piece, update: Operand) -> Operand | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from folder.ir import dims
 from folder.ops.onnx.movement import zero_margins
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.uniform import uniform
@@ -14,12 +15,33 @@ def pad_within_convolution(
     b: Builder, padded: Operand, x: Operand, rest: tuple[Operand, ...], pads: Any
 ) -> Result:
     """It pads its operand with zeros by itself."""
+    pads = _with_margins(b, padded, pads)
+    return b.like(b.root, x, *rest, pads=pads) if pads and padded not in rest else None
+
+
+@rule("AveragePool(padded := Pad(x, *_, **_), **attrs)", exact=False)
+def pad_within_pool(b: Builder, padded: Operand, x: Operand, attrs: dict[str, Any]) -> Result:
+    """It pads its operand with zeros by itself, and counts them."""
+    if attrs.get("auto_pad", "NOTSET") != "NOTSET" or attrs.get("ceil_mode"):
+        return None
+    if any(attrs.get("pads", ())) and not attrs.get("count_include_pad"):
+        return None
+    pads = _with_margins(b, padded, attrs.get("pads"))
+    # ONNX Runtime refuses an empty image, and a margin as wide as the window.
+    if not pads or any(pad >= size for pad, size in zip(pads, attrs["kernel_shape"] * 2)):
+        return None
+    if not all(map(dims.is_positive, x.shape[2:])):
+        return None
+    return b.op("AveragePool", x, **{**attrs, "pads": pads, "count_include_pad": 1})
+
+
+def _with_margins(b: Builder, padded: Operand, pads: Any) -> tuple[int, ...] | None:
+    """A layer's `pads`, widened by a Pad that adds zeros round the image."""
     margins = b.ask(padded, zero_margins)
-    if not margins or margins[:2] != [(0, 0), (0, 0)] or padded in rest:
+    if not margins or margins[:2] != [(0, 0), (0, 0)]:
         return None
     extra = [side for sides in zip(*margins[2:]) for side in sides]
-    pads = tuple(map(sum, zip(extra, pads or [0] * len(extra), strict=True)))
-    return b.like(b.root, x, *rest, pads=pads)
+    return tuple(map(sum, zip(extra, pads or [0] * len(extra), strict=True)))
 
 
 @rule("(RNN | GRU | LSTM)(*operands, **_)")

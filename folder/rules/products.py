@@ -60,12 +60,12 @@ def _rounds(c: Operand) -> bool:
     return not precision.keeps_addends(addend, zero + 1, zero, c.dtype, c.dtype)
 
 
-@rule(f"(y := {_PRODUCT}(x, w, **_)) + c", exact=False, phase="late", when=_is_matrix)
+@rule(f"(Add | Sub)(y := {_PRODUCT}(x, w, **_), c)", exact=False, phase="late", when=_is_matrix)
 def add_within_gemm(b: Builder, y: Operand, x: Operand, w: Operand, c: Operand) -> Result:
     """On matrices, MatMul and Add are Gemm."""
     if y.shape != b.root.shape or y.fact.known or c == y:
         return None
-    gemm = _gemm(b, y, x, w, c, beta=None)
+    gemm = _gemm(b, y, x, w, c, beta=-1.0 if made_by(b, b.root, "Sub") else None)
     return precision.ROUNDS if gemm and _rounds(c) else gemm
 
 

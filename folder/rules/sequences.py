@@ -24,11 +24,13 @@ def split_at_once(b: Builder, x: Operand, axis: int, split: Operand | None = Non
 @rule("SplitToSequence(x, split, axis=axis)", phase="late")
 def split_by_given_sizes(b: Builder, x: Operand, split: Operand, axis: int) -> Result:
     """Its sizes are not known, but their number is, and it is read at constant positions."""
-    count = split.shape[0] if len(split.shape) == 1 and split.dtype == shapes.INT64 else None
+    count = split.shape[0] if len(split.shape) == 1 else None
     if not isinstance(count, int) or not 0 < count <= MAX_ITEMS or b.root.fact.content:
         return None
     if not _is_read_at_constants(b):
         return None
+    if split.dtype != shapes.INT64:
+        split = b.op("Cast", split, to=shapes.INT64)
     parts = b.op("Split", x, split, axis=axis, outputs=count)
     return b.op("SequenceConstruct", *(parts if count > 1 else [parts]))
 
@@ -50,3 +52,22 @@ def concat_at_once(b: Builder, sequence: Operand, axis: int) -> Result:
     if not parts or len(parts) < len(facts) or b.root.fact.known:
         return None
     return b.op("Concat", *parts, axis=axis)
+
+
+@rule(
+    "ConcatFromSequence(SplitToSequence(x, split, axis=cut, keepdims=keeps),"
+    " axis=axis, new_axis=stacks)"
+)
+def join_what_was_split(
+    b: Builder,
+    x: Operand,
+    cut: int,
+    keeps: int,
+    axis: int,
+    stacks: int,
+    split: Operand | None = None,
+) -> Result:
+    """It joins the parts of a tensor where they were cut."""
+    if bool(keeps) == bool(stacks) or (split and not keeps) or not x.shape:
+        return None
+    return x if (axis - cut) % len(x.shape) == 0 else None

@@ -18,8 +18,22 @@ TRANSPOSED = """(float[N,5] x, float[N,2] u) => (float[N,5] y) <int64[2,1] rows 
     a = Transpose(x)  b = Transpose(u)  s = ScatterND(a, rows, b)  y = Transpose(s) }"""
 DIAGONAL = """(float[2,2] x, float[2] u) => (float[2,2] y) <int64[2,2] at = {0,0,1,1}> {
     y = ScatterND(x, at, u) }"""
+ELEMENTS = """(float[2,2] x, float[2,2] u) => (float[2,2] y) <int64[2,2] at = {%s}> {
+    y = ScatterElements<%s>(x, at, u) }"""
 
 EXAMPLES = {
+    "assign-everything": Examples(
+        ELEMENTS % ("0,1,0,1", "axis=-1"),
+        ELEMENTS % ("0,0,1,1", "axis=0"),
+        near_misses=[
+            ELEMENTS % ("1,0,1,0", "axis=1"),
+            ELEMENTS % ("0,1,0,1", "axis=0"),
+            ELEMENTS % ("0,1,0,1", 'axis=1, reduction="add"'),
+        ],
+    ),
+    "gather-instead-of-scatter": Examples(
+        ROWS % ("1,-1,0", "none"), near_misses=[ROWS % ("1,-2,0", "none"), ROWS % ("1,2,0", "add")]
+    ),
     "assign-by-joining": Examples(
         ROWS % ("0,1,2", "none"),
         COLUMNS % "1,2",
@@ -32,5 +46,5 @@ EXAMPLES = {
             *(COLUMNS % columns for columns in ("2,1", "0,2", "-1,0")),
             DIAGONAL,
         ],
-    )
+    ),
 }

@@ -27,10 +27,12 @@ SCORES = """(float[N,3,4] x, float[N,4,3] z) => (float[N,3,3] y) <float s = {%s}
 EXAMPLES = {
     "add-within-gemm": Examples(
         matrix("h = MatMul(x, w)  y = Add(b, h)"),
+        matrix("h = MatMul(x, w)  y = Sub(h, b)"),
         matrix("h = Gemm<transB=1, alpha=2.0, beta=0.0>(x, z)  y = Add(h, b)"),
         near_misses=[
             matrix("h = MatMul(x, w)  y = Add(h, wide)", "2,N,3", wide=noise(2, 1, 3)),
             matrix("h = MatMul(x, w)  y = Add(h, big)", big=1.5 * 2**23),
+            matrix("h = MatMul(x, w)  y = Sub(b, h)"),
             matrix("h = Gemm<transB=1>(x, z, b)  y = Add(h, b)"),
         ],
     ),

@@ -2,7 +2,19 @@ import numpy as np
 
 from rule_examples import Examples
 
+REJOINED = """(float[N,3] x) => (float[?,?] y) <int64 two = {2}> {
+    s = SplitToSequence%s  y = ConcatFromSequence<%s>(s) }"""
+
 EXAMPLES = {
+    "join-what-was-split": Examples(
+        REJOINED % ("(x)", "axis=0"),
+        REJOINED % ("<axis=1>(x, two)", "axis=-1"),
+        REJOINED % ("<axis=-1, keepdims=0>(x)", "axis=1, new_axis=1"),
+        near_misses=[
+            REJOINED % ("<axis=1>(x)", "axis=0"),
+            REJOINED % ("<axis=1, keepdims=0>(x)", "axis=0, new_axis=1"),
+        ],
+    ),
     "split-at-once": Examples(
         """(float[N,3] x) => (float[N] y) <int64 i = {0}, int64 j = {2}> {
         s = SplitToSequence<axis=1, keepdims=0>(x)
@@ -13,6 +25,8 @@ EXAMPLES = {
     "split-by-given-sizes": Examples(
         """(float[N,4] x, int64[2] sizes) => (float[N,?] y) <int64 i = {-1}> {
         s = SplitToSequence<axis=1>(x, sizes)  y = SequenceAt(s, i) }""",
+        """(float[N,4] x, int64[2] sizes) => (float[N,?] y) <int64 i = {0}> { n = Cast<to=6>(sizes)
+        s = SplitToSequence<axis=1>(x, n)  y = SequenceAt(s, i) }""",
         feeds=[{"sizes": np.array(sizes)} for sizes in ([1, 3], [4, 0])],
     ),
     "concat-at-once": Examples(
