@@ -54,6 +54,8 @@ class Execution(Evaluator):
                 part = inputs[position]
                 whole[tuple(slice(at, at + n) for at, n in zip(coordinates, part.shape))] = part
             return [whole]
+        if any(value.name not in self.slots for value in node.outputs):
+            inputs = list(map(self._detached, inputs))  # A list or a map would hold on to them.
         results = super().call(node, header, inputs)
         return [self._stored(value, result) for value, result in zip(node.outputs, results)]
 
@@ -72,8 +74,5 @@ class Execution(Evaluator):
 
     def _detached(self, value: Any) -> Any:
         """Without views of the arena, whose bytes will be used again."""
-        if isinstance(value, np.ndarray):
-            return value.copy() if np.may_share_memory(value, self.buffer) else value
-        if isinstance(value, dict):
-            return type(value)({key: self._detached(item) for key, item in value.items()})
-        return list(map(self._detached, value)) if isinstance(value, list) else value
+        is_view = isinstance(value, np.ndarray) and np.may_share_memory(value, self.buffer)
+        return value.copy() if is_view else value

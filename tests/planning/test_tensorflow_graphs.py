@@ -150,3 +150,26 @@ def test_the_command_writes_graphdefs(tmp_path):
         results = folder.evaluate(graph, {x["name"]: values[x["value"]] for x in part["inputs"]})
         values.update((x["value"], results[x["name"]]) for x in part["outputs"])
     assert values["y"].tolist() == [8]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_list_keeps_its_items_while_a_loop_and_a_call_run_in_the_arena(in_place):
+    b, x = started()
+    scalar, zero = b.constant(np.int32([])), b.constant(np.int32(0))
+    items = b.op("TensorListFromTensor", b.op("Neg", x), scalar, element_dtype=X.dtype)
+    test, step, function = b.body(), b.body(), b.body()
+    total = test.op("Sum", test.input("v", X.dtype, [2]), test.constant(np.int32(0)))
+    loop = b.op(
+        "While",
+        b.op("Exp", b.op("Square", x)),
+        cond=test.build([test.op("Less", total, test.constant(np.float32(500)))]),
+        body=step.build([step.op("AddV2", step.input("w", X.dtype, [2]), "w")]),
+    )
+    root = function.build([function.op("Sqrt", function.input("a", X.dtype, [2]))])
+    called = b.op("PartitionedCall", loop, f=root)
+    first = b.op("TensorListGetItem", items, zero, scalar, element_dtype=X.dtype)
+    graph = b.build([b.op("Mul", called, first, name="y")])
+
+    plan = folder.plan_memory(graph, in_place=in_place)
+    assert list(plan.outside) == [items]
+    np.testing.assert_allclose(plan.run({"x": X})["y"], -np.sqrt(16 * np.exp(X * X)), rtol=1e-6)
