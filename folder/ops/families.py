@@ -165,7 +165,7 @@ def unary(domain: Domain, op_type: str, name: str, kinds: str = FLOAT, **more: A
 
     trace = per_element(SYMBOLIC.get(name))
     shared = {"trace": trace, "cannot_fail": True, "kernel": name, "roles": UNARY}
-    domain.declare(op_type, infer, compute, **shared | more)
+    domain.declare(op_type, infer, more.pop("compute", compute), **shared | more)
 
 
 def binary(domain: Domain, op_type: str, name: str, kinds: str = NUMBER, **more: Any) -> None:

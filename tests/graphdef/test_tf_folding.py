@@ -162,3 +162,13 @@ def test_equal_identities_that_name_outputs_are_not_merged_forever(dialect):
     x = b.input("x", F32, [2])
     graph = folder.fold(b.build([b.op("Identity", x) for _ in range(2)])).graph
     assert [value.node.inputs for value in graph.outputs] == [graph.inputs] * 2
+
+
+@pytest.mark.parametrize("size", [1, 10_000])
+@pytest.mark.parametrize(
+    ("x", "stays"),
+    [(np.float64("-inf"), True), (np.float64(1e155), True), (1e150, False), (F32("inf"), False)],
+)
+def test_erf_stays_where_tensorflow_gives_nan(b, x, stays, size):
+    _, reasons = fold(b.build([b.op("Erf", b.constant(np.full(size, x)), name="y")]))
+    assert ("square overflows" in reasons.get("y", "")) == stays

@@ -16,9 +16,10 @@ from folder.ops.tf.subnormals import flushed
 from folder_kernels import Kernels
 from folder_kernels.dtypes import BOOL, is_float
 
+_SQUARE_OVERFLOWS = 2.0**512
 _UNARY = {
     FLOAT: {
-        **{name: name.lower() for name in ("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Erfc")},
+        **{name: name.lower() for name in ("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erfc")},
         **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
         **{name: f"arc{name[1:]}" for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
         **{name: name.lower() for name in ("Floor", "Ceil", "Rint", "IsNan", "IsInf", "IsFinite")},
@@ -47,6 +48,16 @@ for _kinds, _names in _UNARY.items():
 for _kinds, _names in _BINARY.items():
     for _op_type, _kernel in _names.items():
         binary(TF, _op_type, _kernel, _kinds)
+
+
+def _erf(k: Kernels, x: Array) -> Array:
+    require(FLOAT, x.dtype)
+    if x.dtype == np.float64 and (np.abs(x) >= _SQUARE_OVERFLOWS).any():
+        raise Unsupported("TensorFlow's Erf is NaN where a float64's square overflows")
+    return k.unary("erf", x)
+
+
+unary(TF, "Erf", "erf", compute=_erf, cannot_fail=lambda x, **_: x.dtype != np.float64)
 
 
 def _floor_divide(k: Kernels, a: Array, b: Array) -> Array:

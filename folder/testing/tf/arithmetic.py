@@ -160,7 +160,8 @@ _BOUNDED = "Sin Cos Tanh Sigmoid Erf Atan Softsign"
 def smooth(g: TfGenerator, op: str) -> None:
     """None of these has a slope above 2."""
     is_bounded = op in _BOUNDED.split()
-    x = g.pick(FLOATS, moderate=not is_bounded, fits=lambda x: x.bounds.magnitude <= 50)
+    moderate = not is_bounded or op == "Erf"  # TensorFlow's Erf of an infinite float64 is NaN.
+    x = g.pick(FLOATS, moderate=moderate, fits=lambda x: x.bounds.magnitude <= 50)
     g.op(op, x, bounds=x.bounds.through(2, 2 if is_bounded else 2 * x.bounds.magnitude + 2))
 
 
