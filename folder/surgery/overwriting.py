@@ -89,8 +89,16 @@ def _facts_of(graph: Graph, named: dict[Any, Dim]) -> Iterator[dict[Any, Dim]]:
 
 
 def _carry(graph: Graph, carrier: Batcher | Resizer, changes: Sequence[Change]) -> None:
+    given = {dim for value in graph.inputs for dim in value.fact.shape or ()}
+    known = {atom for dim in given for atom in dims.unknowns(dim)}
+    unsure: set[Value] = set()  # Their sizes may change, but inference has lost track of them.
     for node in graph.nodes():
-        if not carrier.reaches(node):
+        is_reached = carrier.reaches(node)
+        if is_reached or not unsure.isdisjoint(node.inputs):
+            unsure.update(x for x in node.outputs if not _is_followed(x.fact.shape, known))
+            # TensorFlow believes the shapes that a call, a branch or a loop states.
+            is_reached |= node.domain == "tf" and bool(node.bodies or node.function)
+        if not is_reached:
             continue
         if node.bodies or node.function:
             raise _refusal(changes, node, "it has a body or a function; a plain fold may inline it")
@@ -111,9 +119,13 @@ def _carry(graph: Graph, carrier: Batcher | Resizer, changes: Sequence[Change]) 
         if value in carrier.found and port.type and port.type.shape:
             shape = _redeclared(port.type, value.fact.shape, carrier.fact(value).shape, names)
             graph.ports[at] = port._replace(type=port.type._replace(shape=shape))
-    for value in carrier.found:
+    for value in (*carrier.found, *unsure):
         if value.node.is_op and value.declared:
             value.declared = _without_shape(value.declared)
+
+
+def _is_followed(shape: Shape | None, known: set[dims.Atom]) -> bool:
+    return shape is not None and all(known.issuperset(dims.unknowns(dim)) for dim in shape)
 
 
 def _redeclared(declared: Type, old: Shape | None, new: Shape | None, names: DimNames) -> Any:

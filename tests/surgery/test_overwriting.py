@@ -241,3 +241,19 @@ def test_check_finds_a_batch_that_mixes_samples():
     original, naive = model(right.format(1), opset=17), model(text.format("n"), opset=17)
     comparison = folder.check(original, naive, input_shapes={"x": ["n", 4]}, overwrite_shapes=True)
     assert comparison.mismatches[0].kind == "value"
+
+
+def test_a_loop_that_states_its_shapes_is_refused_although_inference_has_lost_them():
+    b = folder.GraphBuilder(dialect="tf")
+    tiled = b.op("Tile", b.input("x", "float32", [3]), b.input("times", "int32", [1]))
+    test, step = b.body(), b.body()
+    total = test.op("Sum", test.input("v", "float32", None), test.constant(np.int32(0)))
+    loop = b.op(
+        "While",
+        b.op("Neg", tiled),
+        cond=test.build([test.op("Less", total, test.constant(np.float32(9)))]),
+        body=step.build([step.op("Exp", step.input("w", "float32", None))]),
+        output_shapes=[(6,)],
+    )
+    with pytest.raises(folder.FolderError, match="because of While"):
+        folder.fold(b.build([loop]), input_shapes={"x": [5]}, overwrite_shapes=True)
