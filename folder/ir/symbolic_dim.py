@@ -44,7 +44,10 @@ class SymbolicDim:
             if atom.name not in given:
                 what = f"the size of {atom.name!r}" if atom.name else "a size that has no name"
                 raise FolderError(f"the dim {self} needs {what}")
-            values[atom] = operator.index(given[atom.name or ""])
+            each: Any = given[atom.name or ""]
+            if not hasattr(each, "__index__") or each < 0:
+                raise FolderError(f"the size of {atom.name!r} must be 0 or more, not {each!r}")
+            values[atom] = operator.index(each)
         try:
             size: Any = dims.substitute(self._dim, values)
         except (ZeroDivisionError, dims.NoBroadcast) as error:

@@ -105,6 +105,9 @@ def test_the_type_of_an_unknown_op_is_the_users(g):
         ("w", {"value": [[1], [1, 2]]}, "node 'w': a constant must be an array"),
         ("x", {"dtype": "flaot32"}, "node 'x': .*flaot32"),
         ("x", {"shape": (2.5,)}, "node 'x': a dim is"),
+        ("x", {"kind": "list"}, "node 'x': its `kind` must be one of .*sequence"),
+        ("x", {"default": [[1.0] * 4]}, "node 'x': its `default` is not float32"),
+        ("y", {"domain": 3}, "node 'y': its `domain` must be a string"),
     ],
 )
 def test_a_fault_names_its_node(g, key, change, message):

@@ -102,3 +102,11 @@ def test_the_toy_back_end_runs():
     script = Path(__file__).parents[2] / "examples" / "toy_backend.py"
     printed = subprocess.run([sys.executable, script], check=True, capture_output=True).stdout
     assert b"DenseRelu" in printed and b"model.toy:2" in printed
+
+
+@pytest.mark.parametrize("size", [-1, "3", 2.5])
+def test_a_dim_is_worked_out_only_for_sizes(size):
+    b = folder.GraphBuilder()
+    [dim] = folder.infer(b.build([b.input("x", "float32", ["n"])])).inputs[0].shape
+    with pytest.raises(folder.FolderError, match="the size of 'n' must be"):
+        dim.evaluate(n=size)

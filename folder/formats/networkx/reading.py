@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, get_args
 
 import networkx as nx
 from google.protobuf.message import DecodeError
 
 from folder.formats.networkx.extras import Extras, extras_of
-from folder.ir.constants import as_constant, as_dtype
+from folder.ir.constants import Constant, as_constant, as_dtype
 from folder.ir.errors import FolderError, suggestion
-from folder.ir.facts import PLAIN, Type, of_constant
+from folder.ir.facts import PLAIN, Kind, Type, of_constant
 from folder.ir.functions import SharedFunction
 from folder.ir.graph import MAX_NESTING, Graph, Header
 from folder.ir.nodes import CAPTURE, CONSTANT, STRUCTURE, Node, Port, Value, input_node
@@ -117,11 +117,17 @@ class _Reader:
             raise FolderError("its key must be a name, since it names its output")
         if not isinstance(op_type := data.get("op"), str):
             raise FolderError("it has no `op`")
+        for field in ("name", "domain", "layout"):
+            if not isinstance(data.get(field), str | None):
+                raise FolderError(f"its `{field}` must be a string, not {data[field]!r:.80}")
         if op_type == "input":
             default = {"default": as_constant(data["default"])} if "default" in data else {}
             if "dtype" not in data:
                 raise FolderError("an input needs a `dtype`")
-            return input_node(Port(key, _type(data, data["dtype"], data.get("shape"))), default)
+            declared = _type(data, data["dtype"], data.get("shape"))
+            if default and not _fits(default["default"], declared):
+                raise FolderError(f"its `default` is not {declared}")
+            return input_node(Port(key, declared), default)
         if op_type == "constant":
             return _constant(key, data)
         domain = data.get("domain")
@@ -222,8 +228,19 @@ def _constant(key: str, data: Mapping[str, Any]) -> Node:
 
 def _type(data: Mapping[str, Any], dtype: Any, shape: Any) -> Type:
     kind = data.get("kind", "unknown" if dtype is None else "tensor")
+    if kind not in get_args(Kind):
+        raise FolderError(f"its `kind` must be one of {', '.join(get_args(Kind))}, not {kind!r}")
     dtype = None if dtype is None else as_dtype(dtype)
     return Type(dtype, declared_shape(shape), kind, data.get("layout", PLAIN))
+
+
+def _fits(constant: Constant, declared: Type) -> bool:
+    shape = constant.shape if declared.shape is None else declared.shape
+    return (
+        (declared.dtype is None or declared.dtype == constant.dtype)
+        and len(shape) == len(constant.shape)
+        and all(dim == size for dim, size in zip(shape, constant.shape) if isinstance(dim, int))
+    )
 
 
 def _names(given: Any) -> Sequence[Any]:
