@@ -52,7 +52,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         if options.opset:
             warning = raise_opset(graph, options.opset, to_fuse=options.fuse)
             nodes = list(graph.walk())
-        stored = sum(node.size for node in with_callees(nodes))
+        stored = _stored_bytes(graph, nodes, is_folded=graph.header.folded)
         interface = change_interface(graph, options)
         if options.inputs or interface.changes:
             nodes = list(dict.fromkeys([*nodes, *graph.walk()]))
@@ -73,7 +73,8 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         nodes = list(graph.walk())
         for body in shared_bodies(nodes):
             stayed += skip_reasons(body, journal.reasons, shared.policy, captured=())
-        size = budget.size + sum(node.size for node in with_callees(nodes)) - stored
+        rest = budget.size - stored if graph.header.stored_bytes else 0
+        size = rest + _stored_bytes(graph, nodes, is_folded=True)
         graph.header = replace(
             graph.header,
             opsets=_opsets(graph, nodes, dialect),
@@ -121,6 +122,12 @@ def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Control
         options.absorb,
         controls,
     )
+
+
+def _stored_bytes(graph: Graph, nodes: list[Node], *, is_folded: bool) -> int:
+    """The part of a file that a fold changes."""
+    functions = dialect_of(graph.header).function_bytes(nodes, is_folded=is_folded)
+    return functions + sum(node.size for node in with_callees(nodes))
 
 
 def _opsets(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:

@@ -26,9 +26,13 @@ def checked_attributes(
             return standard
     for name, value in attrs.items():
         attrs[name] = _like(op.defaults.get(name) if op else None, value)
-        if not (isinstance(name, str) and _is_storable(attrs[name], node.domain)):
-            raise FolderError(f"the attribute {name!r} is {value!r}, which no file can store")
+        check_storable(name, attrs[name], node.domain)
     return attrs
+
+
+def check_storable(name: object, value: Any, domain: str) -> None:
+    if not (isinstance(name, str) and _is_storable(value, domain)):
+        raise FolderError(f"the attribute {name!r} is {value!r}, which no file can store")
 
 
 def _like(default: Any, value: Any) -> Any:

@@ -176,7 +176,15 @@ class Dialect(ABC):
         titles = len(node.name) + len(node.domain) * (node.domain != self.domain)
         return self.op_bytes(node.op_type, node.attrs) + names + titles + 3 * bool(titles)
 
+    def function_bytes(self, nodes: Sequence[Node], *, is_folded: bool) -> int:
+        """What a file of these nodes spends on functions, beside the nodes that they reach."""
+        return 0
+
     # Making a node.
+
+    def check_spelling(self, domain: str | None, op_type: str, attrs: Mapping[str, Any]) -> None:
+        """Refuse those slips in a user's rule that `node` would let through."""
+        return
 
     def node(
         self,

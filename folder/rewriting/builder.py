@@ -48,6 +48,8 @@ class RuleBuilder:
         dialect, count = self._scope.dialect, outputs if isinstance(outputs, int) else len(outputs)
         if self._matcher.rule.built_in and domain is None:
             op_type = self._translated(op_type)
+        elif not self._matcher.rule.built_in:
+            dialect.check_spelling(domain, op_type, attrs)
         declared = registry.find(domain, op_type, 2**31) if domain else None
         version = declared.since if declared else 1
         node = dialect.node(

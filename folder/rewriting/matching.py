@@ -127,7 +127,7 @@ class Matcher:
         positions = dialect.operand_keywords(node.domain, node.op_type, node.version)
         found: Match | None = match
         for key, pattern in call.keywords.items():
-            value = attrs.pop(key, None)
+            value = attrs.pop(key, node.attrs.get(key))
             if key in positions and positions[key] < len(operands):
                 taken.add(positions[key] % len(operands))
                 value = self._read(operands[positions[key]])

@@ -20,6 +20,8 @@ from folder.rewriting.scope import Scope
 
 _LOOKBACK = 64
 """How many nodes that die with a match are looked for, beyond the rewrite's own size."""
+_LONGEST_LABEL = 120
+"""A rule that never ends lengthens a name each time."""
 
 faults = logging.getLogger("folder.rules")
 """Failures of built-in rules. They leave their node and end no fold, but fail any test."""
@@ -58,7 +60,8 @@ def propose(scope: Scope, rule: Rule, pattern: Pattern, root: Node) -> Proposal 
             flag = f"--opset {opset}" if (opset := getattr(error, "opset", None)) else None
             answer = SkipReason("policy", f"{rule.name} would apply, but {error}", flag)
         except Exception as error:
-            answer = fault([rule], root, f"{type(error).__name__}: {error}", error)
+            kind = "" if isinstance(error, FolderError) else f"{type(error).__name__}: "
+            answer = fault([rule], root, f"{kind}{error}", error)
         if isinstance(answer, Proposal):
             return answer
         reason = reason or (answer and answer._replace(rule=rule.name))
@@ -68,7 +71,8 @@ def propose(scope: Scope, rule: Rule, pattern: Pattern, root: Node) -> Proposal 
 def fault(rules: list[Rule], node: Node, what: str, cause: Exception | None = None) -> SkipReason:
     """Raises if a user's rule is among those at fault."""
     names = " and ".join(rule.name for rule in rules)
-    message = f"the rule{'s' * (len(rules) > 1)} {names} failed at node {node.label!r}: {what}"
+    label = node.label if len(node.label) <= _LONGEST_LABEL else f"{node.label[:_LONGEST_LABEL]}..."
+    message = f"the rule{'s' * (len(rules) > 1)} {names} failed at node {label!r}: {what}"
     if not all(rule.built_in for rule in rules):
         raise RuleError(message) from cause
     faults.error(message, exc_info=cause)
@@ -83,8 +87,8 @@ def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
     if said is None or isinstance(said, SkipReason):
         return said
     if isinstance(said, str):
-        return SkipReason("policy", said)
-    results = _results(said, root, scope)
+        return SkipReason("policy", said or f"{rule.name} declines it")
+    results = _results(said, rule, root, scope)
     if not results:
         return None
     nodes = _new_nodes(results.values())
@@ -109,18 +113,18 @@ def _argument(b: Builder, bound: Any) -> Any:
     return b.operand(bound) if isinstance(bound, Value) else bound
 
 
-def _results(said: Any, root: Node, scope: Scope) -> dict[Value, Value]:
+def _results(said: Any, rule: Rule, root: Node, scope: Scope) -> dict[Value, Value]:
     """A built-in rule may also return a dict, to replace the outputs of several nodes."""
-    if isinstance(said, dict):
+    if rule.built_in and isinstance(said, dict):
         pairs = [(old.ref, new) for old, new in said.items()]
     else:
         values = said if isinstance(said, tuple | list) else [said]
-        if len(values) > len(root.outputs):
-            raise FolderError(f"it returned {len(values)} values for {len(root.outputs)} outputs")
+        if len(values) > (count := len(root.outputs)) or not (values or rule.built_in):
+            raise FolderError(f"it returned {len(values)} values, and the node has {count}")
         pairs = [(old, new) for old, new in zip(root.outputs, values) if old.name]
     for _, new in pairs:
         if not (isinstance(new, Operand) and new.ref):
-            raise FolderError(f"it returned {type(new).__name__}, and no value: see `b.constant`")
+            raise FolderError(f"it returned {type(new).__name__}, not a value: see `b.constant`")
     results = {old: new.ref for old, new in pairs if new.ref is not old}
     for node in {old.node for old in results if len(old.node.outputs) > 1}:
         for _, value in scope.graph.uses(node):

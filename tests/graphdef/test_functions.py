@@ -292,3 +292,14 @@ def test_the_nodes_of_a_function_that_stays_are_explained(graphdef):
     result, report = fold(graphdef, skip=["inline-functions"])
     assert functions(result) == {"scale": ["Const", "Mul"]}
     assert [report.explain(name).steps[-1].outcome for name in ("two", "y")] == ["folded", "stayed"]
+
+
+def test_the_size_after_a_fold_leaves_out_the_functions_that_went(graphdef):
+    scaling(graphdef, called := "scale" * 100)
+    scaling(graphdef, "unused" * 100)
+    call(graphdef.node, "y", called, "x")
+    once = folder.fold(folder.from_graphdef(graphdef))
+    for folded in (once, folder.fold(once.graph)):
+        written = folder.to_graphdef(folded.graph)
+        assert not written.library.function
+        assert abs(folded.report.bytes_after - written.ByteSize()) < 100

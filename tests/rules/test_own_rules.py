@@ -277,3 +277,41 @@ def test_the_tester_feeds_an_exact_rule_nan_and_infinity():
 
     with pytest.raises(AssertionError, match="nan"):
         assert_rule_holds(cancel)
+
+
+def in_tensorflow(op_type, **more):
+    b = folder.GraphBuilder(dialect="tf")
+    made = b.op(op_type, b.input("x", "float32", [2, 4]), name="n", **more)
+    return b.build([b.op("AddN", *made) if "outputs" in more else made])
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda b, x: [], "it returned 0 values, and the node has 1"),
+        (lambda b, x: {x: x}, "it returned dict, not a value"),
+        (lambda b, x: b.op("Rleu", x), "TensorFlow has no op 'Rleu'; did you mean 'Relu'"),
+        (lambda b, x: b.op("Cast", x, to="int32"), "Cast has no attribute 'to'"),
+        (lambda b, x: b.op("Mine", x, domain="tf", k=x), "the attribute 'k' is .* no file can"),
+    ],
+)
+def test_a_slip_in_a_rule_is_named(function, message):
+    with pytest.raises(FolderError, match=f"failed at node 'n': {message}"):
+        folder.fold(in_tensorflow("Relu"), rules=[folder.rule("Relu(x)")(function)])
+
+
+@pytest.mark.parametrize(("op_type", "domain"), [("Lgamma", None), ("Mine", "tf")])
+def test_a_rule_may_write_a_tensorflow_op_that_folder_does_not_know(op_type, domain):
+    rule = folder.rule("Relu(x)")(lambda b, x: b.op(op_type, x, domain=domain, T=x.dtype))
+    assert op_type in folder.fold(in_tensorflow("Relu"), rules=[rule]).report.ops_after
+
+
+def test_a_pattern_binds_the_attributes_that_tensorflow_implies():
+    @folder.rule("Unpack(x, axis=0, num=n)")
+    def gathers(b, x, n):
+        return [b.op("GatherV2", x, b.constant(np.int32(at)), axis=0) for at in range(n)]
+
+    graph = in_tensorflow("Unpack", num=2, outputs=2)
+    result = folder.fold(graph, rules=[gathers], skip=["splits"])
+    assert result.report.ops_after["GatherV2"] == 2
+    assert folder.check(graph, result.graph).ok

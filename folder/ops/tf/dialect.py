@@ -8,9 +8,12 @@ import numpy as np
 
 from folder.ir.constants import Array, Constant, DType, InMemory
 from folder.ir.dims import Dim
+from folder.ir.errors import FolderError, suggestion
 from folder.ir.facts import Type
-from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node
+from folder.ir.functions import shared_bodies, with_callees
+from folder.ir.nodes import NO_ATTRS, Node, Port, Value, constant_node, plain_attribute
 from folder.ops import registry, roles, shapes
+from folder.ops.attributes import check_storable
 from folder.ops.dialect import Dialect, Unspellable
 from folder.ops.op import Compute, Op
 from folder.ops.shapes import INT32, INT64
@@ -141,6 +144,29 @@ class TensorFlow(Dialect):
                 _ATTRIBUTE_BYTES + len(name) + (len(value) if isinstance(value, str | tuple) else 0)
             )
         return size
+
+    def function_bytes(self, nodes: Sequence[Node], *, is_folded: bool) -> int:
+        if self.header.proto is None or not (library := self.header.proto.library.function):
+            return 0
+        bodies = [body for node in with_callees(nodes) for body in node.bodies.values()]
+        messages = [body.proto and body.proto.function for body in bodies + shared_bodies(nodes)]
+        if not is_folded:
+            messages += [x for x in library if x.signature.name not in self.header.called_functions]
+        return sum(each.ByteSize() for each in messages if each is not None)
+
+    def check_spelling(self, domain: str | None, op_type: str, attrs: Mapping[str, Any]) -> None:
+        op = registry.find(domain or self.domain, op_type, 1)
+        if domain is None and not (op or catalog.lists(op_type)):
+            hint = suggestion(op_type, TF.signatures) or "; for an op of your own, give domain='tf'"
+            raise FolderError(f"TensorFlow has no op {op_type!r}{hint}")
+        if op and op.how == "registered":
+            return
+        known = op and op.attributes and {*op.attributes, *_OPERAND_KEYWORDS.get(op_type, ())}
+        for key, value in attrs.items():
+            if known and key not in known and not key.startswith("_"):
+                raise FolderError(f"{op_type} has no attribute {key!r}{suggestion(key, known)}")
+            if value is not None:
+                check_storable(key, plain_attribute(value), self.domain)
 
     def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
         array = np.array(value, INT64)
