@@ -163,13 +163,38 @@ def merge_scales(b: Builder, y: Operand) -> Result:
         return None
     if y.fact.known or ends_activation(b, first):
         return None
-    if not precision.scales_merge(first.factor, second.factor, y.dtype):
-        return precision.OUT_OF_RANGE
-    if precision.reaches_step_function(b, b.root):
-        return precision.DISCONTINUOUS
+    if reason := _reason_to_keep(b, first, second):
+        return reason
     origin = first.constant or second.constant
     factor = _merged(b, first.factor * second.factor, first.factor, y, origin)
     return factor and b.op("Mul", first.x, factor)
+
+
+@rule(
+    f"(Mul | Div)(moved := (role.View | role.Permutation)(y := {_SCALED}), _)",
+    exact=False,
+    phase="late",
+    when=is_float,
+)
+def merge_scales_across_view(b: Builder, moved: Operand, y: Operand) -> Result:
+    """One factor before a view or a transpose joins the factors after it."""
+    if not ((first := scale_of(b, y)) and (second := scale_of(b, b.root))) or second.x != moved:
+        return None
+    if first.factor.size != 1 or first.x.shape != y.shape:
+        return None
+    if y.fact.known or ends_activation(b, first):
+        return None
+    if reason := _reason_to_keep(b, first, second):
+        return reason
+    factor = np.asarray(first.factor.item() * second.factor).astype(y.dtype)
+    unscaled = b.like(moved, first.x, *b.operands(moved)[1:])
+    return b.op("Mul", unscaled, b.weight(factor, second.constant))
+
+
+def _reason_to_keep(b: Builder, first: Scale, second: Scale) -> str | None:
+    if not precision.scales_merge(first.factor, second.factor, b.root.dtype):
+        return precision.OUT_OF_RANGE
+    return precision.DISCONTINUOUS if precision.reaches_step_function(b, b.root) else None
 
 
 @rule(

@@ -1,4 +1,4 @@
-"""Gathers that take every element in its order, as where a mask is indexed with a grid."""
+"""Gathers of Gathers, and those that take every element in its order, as a grid of indices does."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,6 +6,7 @@ from contextlib import suppress
 from folder.ir import dims
 from folder.ir.dims import Dim
 from folder.ops.dialect import Unspellable
+from folder.ops.families import inspected
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.layout import viewed
 from folder.rules.pieces import holds_data, is_data
@@ -18,6 +19,19 @@ def view_instead_of_gather(b: Builder, x: Operand, indices: Operand, axis: int) 
     if dims.product(indices.shape) != x.shape[axis]:
         return None
     return _as_view(b, x) if _counts(ramp_of(b, indices), indices.shape) else None
+
+
+@rule("Gather(Gather(x, first, axis=inner), second, axis=axis)")
+def merge_gathers(
+    b: Builder, x: Operand, first: Operand, second: Operand, inner: int, axis: int
+) -> Result:
+    """Two look-ups on one axis are one."""
+    if len(first.shape) != 1 or (axis - inner) % len(x.shape) or not is_data(b.root):
+        return None
+    rows, chosen = inspected(first.fact), inspected(second.fact)
+    if rows is None or chosen is None or not ((chosen >= 0) & (chosen < len(rows))).all():
+        return None
+    return b.like(b.root, x, b.constant(rows[chosen], name="indices"), *b.operands(b.root)[2:])
 
 
 @rule("GatherND(x, indices)")

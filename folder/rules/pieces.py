@@ -89,21 +89,27 @@ def _gathered(b: Builder, y: Operand, x: Operand) -> Piece | None:
 
 
 def parts_of(b: Builder, y: Operand) -> tuple[int, list[Operand]] | None:
-    """The axis and the parts of a join, if they are proved to agree in their other dims.
+    """The axis and the parts of a join, if they are proved to agree in their other dims."""
+    found = operands_of_join(b, y)
+    return found if found and all_fit(found[1], y, found[0]) else None
 
-    ONNX Runtime does not look at those of an empty part.
-    """
+
+def all_fit(parts: Sequence[Operand], whole: Operand, axis: int) -> bool:
+    """ONNX Runtime does not look at the other dims of an empty part, so they may differ."""
+    others = shapes.replaced(whole.shape, axis)
+    return all(shapes.replaced(part.shape, axis) == others for part in parts)
+
+
+def operands_of_join(b: Builder, y: Operand) -> tuple[int, list[Operand]] | None:
+    """As `parts_of`, but they need agree only in rank."""
     role, shape = b.role(y, roles.Concatenation), y.fact.shape
     if not role or not shape or len(y.ref.node.inputs) > MOST_PARTS:
         return None
     if (axis := b.ask(y, role.axis)) is None:
         return None
     axis, parts = axis % len(shape), b.operands(y)[role.parts]
-    for part in parts:
-        own = part.fact.shape
-        if not own or shapes.replaced(own, axis) != shapes.replaced(shape, axis):
-            return None
-    return (axis, parts) if all(part.layout == PLAIN for part in parts) else None
+    is_plain = all(part.layout == PLAIN and part.fact.rank == len(shape) for part in parts)
+    return (axis, parts) if is_plain else None
 
 
 def joined(b: Builder, parts: Sequence[Operand], axis: int) -> Operand:

@@ -11,13 +11,16 @@ from folder.ops.registry import role_of
 from folder.ops.roles import Cut
 from folder.ops.shapes import TO_THE_END
 from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.neighbors import keyword
 from folder.rules.pieces import (
     MOST_PARTS,
     Piece,
+    all_fit,
     cuts_of,
     holds_data,
     is_data,
     joined,
+    operands_of_join,
     parts_of,
     piece_cut,
     piece_of,
@@ -25,6 +28,7 @@ from folder.rules.pieces import (
 )
 
 _FEW_PARTS = 32
+_SLICE_KEYWORDS = ("starts", "ends", "axes", "steps")
 
 
 @rule("role.Slicing(inner := role.Slicing(x))", shares=True)
@@ -77,6 +81,20 @@ def cancel_reversals(b: Builder, x: Operand, inner: Operand) -> Result:
     return x if x.shape == inner.shape == b.root.shape else None
 
 
+@rule("Slice(inner := Slice(x, *_), *_)")
+def merge_backward_slices(b: Builder, inner: Operand, x: Operand) -> Result:
+    """Slices of different axes are one, also where they go backwards."""
+    rows = []
+    for y in (inner, b.root):
+        starts, ends, axes, steps = (keyword(b, y, name) for name in _SLICE_KEYWORDS)
+        axes = [axis % len(x.shape) for axis in axes or range(len(starts))]
+        rows += zip(starts, ends, axes, steps or [1] * len(starts), strict=True)
+    columns = dict(zip(_SLICE_KEYWORDS, zip(*rows)))
+    if not rows or len(set(columns["axes"])) < len(rows) or min(columns["steps"]) > 0:
+        return None
+    return b.with_shape(b.op("Slice", x, **columns), b.root.shape) if is_data(b.root) else None
+
+
 @rule("role.Slicing(whole := role.Concatenation())", shares=True)
 def slice_before_joining(b: Builder, whole: Operand) -> Result:
     """It takes whole parts of a join, or lies within one."""
@@ -126,20 +144,27 @@ def _from_parts(b: Builder, piece: Piece) -> Operand | None:
 @rule("role.Concatenation()", when=lambda y: bool(y.shape))
 def simplify_join(b: Builder) -> Result:
     """Joins on one axis are one, an empty part is none, and so are neighbours that were cut."""
-    axis, parts = parts_of(b, b.root) or (0, [])
+    axis, parts = operands_of_join(b, b.root) or (0, [])
     flat, waiting = list[Operand](), parts[::-1]
     while waiting:
         part = waiting.pop()
         # In a nest of joins the outermost takes the long ones, or each level would copy all parts.
         is_deferred = len(part.ref.node.inputs) > _FEW_PARTS and _is_joined_again(b, axis)
-        inner = None if is_deferred else parts_of(b, part)
+        inner = None if is_deferred else operands_of_join(b, part)
         fits = inner and len(flat) + len(inner[1]) + len(waiting) < MOST_PARTS
         if inner and fits and inner[0] == axis and b.has_single_use(part):
             waiting += reversed(inner[1])
-        elif part.shape[axis] != 0:
+        else:
             flat.append(part)
+    if any(part.shape[axis] == 0 for part in flat) and all_fit(flat, b.root, axis):
+        flat = [part for part in flat if part.shape[axis] != 0]
     flat = _rejoined(b, flat, axis) if is_data(b.root) else flat
-    return joined(b, flat, axis) if flat and flat != parts else None
+    if not flat or flat == parts:
+        return None
+    if (result := joined(b, flat, axis)).shape == b.root.shape:
+        return result
+    # The sizes of the pieces add up to that of their source, which the algebra may not see.
+    return b.with_shape(b.op("Identity", result) if len(flat) == 1 else result, b.root.shape)
 
 
 def _is_joined_again(b: Builder, axis: int) -> bool:
@@ -205,6 +230,8 @@ def gather_instead_of_slice(b: Builder, part: Operand, x: Operand) -> Result:
         return None
     if b.root.shape != shapes.replaced(x.shape, piece.axis) or not isinstance(piece.start, int):
         return None
+    if x.dtype.hasobject:
+        return None  # ONNX Runtime gathers strings rightly only on the last axis.
     return b.op("Gather", x, b.constant(piece.start, name="index"), axis=piece.axis)
 
 

@@ -11,6 +11,9 @@ def integers(nodes, **constants):
     return vector(nodes, "int64", **constants)
 
 
+ACROSS = """h = Mul(x, a)  to = Constant<value_ints=[-1,1,4]>()  r = Reshape(h, to)
+    d = Div(r, b)  at = Constant<value_ints=[1]>()  y = ReduceSum<keepdims=0>(d, at)"""
+
 EXAMPLES = {
     "cancel-negations": Examples(vector("a = Neg(x)  b = Neg(a)  y = Sin(b)")),
     "merge-sign": Examples(
@@ -34,6 +37,10 @@ EXAMPLES = {
             integers("h = Div(x, a)  y = Div(h, a)", a=2**40),
             integers("h = Add(x, a)  y = Add(h, b)", a=2**53 + 1, b=-(2**53)),
         ],
+    ),
+    "merge-scales-across-view": Examples(
+        vector(ACROSS, a=3, b=[1, 2, 4, 8]),
+        near_misses=[vector(ACROSS, a=[1, 2, 4, 8], b=3), vector(ACROSS, a=1e30, b=1e30)],
     ),
     "merge-scales": Examples(
         vector("h = Mul(a, x)  y = Div(h, b)", a=3, b=[1, 2, 4, 8]),

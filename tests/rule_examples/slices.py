@@ -82,6 +82,11 @@ EXAMPLES = {
             twice(8, (-1, 0, 0, -1), (-1, -END, 0, -1)),
         ],
     ),
+    "merge-backward-slices": Examples(
+        twice("N", (1, 7, 1), (-1, -END, 0, -1)),
+        twice("N", (5, 0, -1, -2), (1, -1)),
+        near_misses=[twice("N", (1, 7, 1), (-1, -END, -1, -1))],
+    ),
     "slice-before-joining": Examples(
         of_join(CORNER),
         of_join(cut("y", "c", 4, 8, 1)),
@@ -105,6 +110,11 @@ EXAMPLES = {
         of_join("y = Concat<axis=-1>(c, x)"),
         "(float[N,4] x, float[N,0] z) => (float[N,8] y) { y = Concat<axis=1>(z, x, x) }",
         SPLIT % (1, "a, b, c, x"),
+        """(float[N,4] x) => (float[?,?] y) { n = NonZero(x)  f = Cast<to=1>(n)  t = Transpose(f)
+        a = Abs(x)  e = Exp(a)  all = NonZero(e)  g = Cast<to=1>(all)  u = Transpose(g)
+        h = Concat<axis=1>(t, u)  y = Concat<axis=1>(h, t) }""",
+        f"""(float[N,8] x) => (float[?,8] y) {{
+        {cut("a", "x", 0, 2)} {cut("b", "x", 2, END)} c = Concat<axis=0>(a, b)  y = Sin(c) }}""",
         f"""(float[N,8] x) => (float[N,?] y) {{
         {cut("a", "x", 1, 3, 1)} {cut("b", "x", 3, 6, 1)} y = Concat<axis=1>(a, b) }}""",
         tensorflow(lambda b, x: joined(b, joined(b, *halves(b, x)), x)),
@@ -121,7 +131,8 @@ EXAMPLES = {
     "gather-instead-of-slice": Examples(
         f"(float[N,3] x) => (float[N] y) {{ {cut('h', 'x', -1, END, 1)} y = Squeeze(h, ha) }}",
         near_misses=[
-            f"(float[1,3] x) => (float[2] y) {{ {cut('h', 'x', 0, 2, 1)} y = Squeeze(h, hs) }}"
+            f"(float[1,3] x) => (float[2] y) {{ {cut('h', 'x', 0, 2, 1)} y = Squeeze(h, hs) }}",
+            f"(string[2,3] x) => (string[3] y) {{ {cut('h', 'x', 0, 1)} y = Squeeze(h, ha) }}",
         ],
     ),
     "pack-what-was-unpacked": Examples(
