@@ -79,9 +79,12 @@ class _Origins:
         if self._waits_for_a_fold(node):
             return f"{_named(node)} needs a constant that is not computed yet: fold first"
         op = lookup(node, self.graph.header)
-        has_no_rule = op is not None and op.how not in ("kernels", "function body")
-        if has_no_rule or lacks == "dtype" or not self._reads_data(node):
+        is_foreign = op is not None and op.how not in ("kernels", "function body")
+        if is_foreign or lacks == "dtype" or not self._reads_data(node):
             return f"folder cannot infer the {lacks} that {_named(node)} gives"
+        for x in filter(None, () if node.bodies or node.function else node.operands):
+            if self.facts[x].kind == "sequence":
+                return f"the length of {x.name!r} or the shape of its items is not known ahead"
         return "its size depends on data"
 
     def _fault(self, node: Node, operands: Operands) -> str | None:
@@ -133,7 +136,7 @@ def _named(node: Node) -> str:
 
 
 def require_sizes(graph: Graph) -> None:
-    """A size can be blamed on the data only once those of the inputs are known."""
+    """A size can be put down to the data only once those of the inputs are known."""
     names: dict[str, None] = {}
     for value in graph.inputs:
         declared = (value.declared and value.declared.type) or Type(kind="unknown")

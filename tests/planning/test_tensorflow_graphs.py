@@ -173,3 +173,12 @@ def test_a_list_keeps_its_items_while_a_loop_and_a_call_run_in_the_arena(in_plac
     plan = folder.plan_memory(graph, in_place=in_place)
     assert list(plan.outside) == [items]
     np.testing.assert_allclose(plan.run({"x": X})["y"], -np.sqrt(16 * np.exp(X * X)), rtol=1e-6)
+
+
+def test_a_list_of_unknown_items_is_named_as_the_cause():
+    b, _ = started()
+    shape = b.constant(np.int32([-1]))
+    empty = b.op("EmptyTensorList", shape, b.constant(np.int32(-1)), element_dtype=X.dtype)
+    items = b.op("TensorListResize", empty, b.input("n", np.int32, []), name="items")
+    stack = b.op("TensorListStack", items, shape, element_dtype=X.dtype)
+    assert "the length of 'items'" in folder.plan_memory(b.build([stack])).outside[stack]
