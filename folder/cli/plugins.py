@@ -22,7 +22,7 @@ def load(path: Path) -> list[Rule]:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         exec(compile(source, path, "exec"), vars(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {each.lineno}" for each in frames if each.filename == str(path)]
         kind = "" if isinstance(error, FolderError) else f"{type(error).__name__}: "

@@ -145,11 +145,16 @@ def _refuse_unhonoured(**given: Any) -> None:
 
 def _overwritten(graph: Graph, given: _Shapes) -> dict[str, list[Any]]:
     """In onnxsim a size below 1 leaves the dim as it is."""
+    if not isinstance(given, Mapping):
+        raise FolderError(f"overwrite_input_shapes maps inputs to shapes: write {{None: {given}}}")
     shapes = {}
     for name, shape in given.items():
         value = input_named(graph, "overwrite_input_shapes", name)
         old = [*(declared(value).shape or ()), *[None] * len(shape)]
-        shapes[value.name] = [new if new and new > 0 else was for was, new in zip(old, shape)]
+        shapes[value.name] = [
+            new if new and (isinstance(new, str) or new > 0) else was
+            for was, new in zip(old, shape)
+        ]
     return shapes
 
 

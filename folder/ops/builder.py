@@ -92,6 +92,10 @@ class GraphBuilder:
         dialect = self._graph.header.dialect
         if after and dialect != "tf":
             raise FolderError("only TensorFlow graphs have control edges")
+        if not all(isinstance(text, str | None) for text in (op_type, domain, name)):
+            raise FolderError(f"node {name or op_type!r}: its op, domain and name must be strings")
+        if isinstance(outputs, str) or (isinstance(outputs, int) and outputs < 0):
+            raise FolderError(f"outputs is a number or a list of names, not {outputs!r}")
         inputs = [None if operand is None else self._find(operand) for operand in operands]
         controls = [self._named.get(source) or self._find(source).node for source in after]
         domain = DEFAULT_DOMAINS[dialect] if domain is None else domain

@@ -81,3 +81,10 @@ def test_a_model_that_cannot_be_run_is_not_ok():
 def test_what_cannot_be_honoured_is_refused_by_name(name, value):
     with pytest.raises(FolderError, match=name):
         simplify(layer(), **{name: value})
+
+
+def test_overwritten_shapes_take_names_and_need_a_mapping():
+    result, ok = simplify(layer(), overwrite_input_shapes={"x": ["batch", 2, 4, 4]})
+    assert ok and result.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "batch"
+    with pytest.raises(FolderError, match="maps inputs to shapes"):
+        simplify(layer(), overwrite_input_shapes=[1, 2, 4, 4])

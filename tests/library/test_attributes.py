@@ -89,3 +89,16 @@ def test_what_a_hook_returns_is_checked(hooks, reason):
     graph = b.build([b.op("Hooked", b.input("x", "float32", ["N"]), domain="acme")])
     left = why_left(folder.fold(graph).report, "Hooked")
     assert left.reason == "error" and reason in left.detail
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"domain": 3}, "must be strings"),
+        ({"outputs": "out"}, "a list of names, not 'out'"),
+        ({"outputs": -1}, "a list of names, not -1"),
+    ],
+)
+def test_a_slip_beside_the_attributes_is_named(more, message):
+    with pytest.raises(FolderError, match=message):
+        built("Relu", **more)

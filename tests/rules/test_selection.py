@@ -106,3 +106,9 @@ def test_a_broken_plugin_is_bad_input(tmp_path):
     result = command("rules", "--plugin", plugin)
     assert result.returncode == 2 and "line 6" in result.stderr and "'Add'" in result.stderr
     assert "missing.py" in command("rules", "--plugin", tmp_path / "missing.py").stderr
+
+
+def test_a_plugin_that_exits_is_no_success(tmp_path):
+    (plugin := tmp_path / "p.py").write_text("raise SystemExit(0)")
+    result = command("rules", "--plugin", plugin)
+    assert result.returncode == 2 and "line 1: SystemExit" in result.stderr
