@@ -168,6 +168,11 @@ def symbol(name: str | None = None, low: float = 0, high: float = math.inf) -> D
     return polynomial([((Atom(name, (low, high)),), 1)])
 
 
+def determined_by(*lists: tuple[Dim | None, ...]) -> Dim:
+    """An unknown size that depends on these alone, and so is one unknown wherever they recur."""
+    return _intern((determined_by, lists), symbol)
+
+
 def _apply(function: Callable[..., Dim], operands: tuple[Dim, ...], low: float, high: float) -> Dim:
     if low == high:
         return int(low)
@@ -347,7 +352,7 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
     if inner and inner.function == floor_divide:  # (x // c + k) // b == (x + k * c) // (b * c)
         x, c = inner.operands
         if isinstance(c, int):
-            return whole + floor_divide(x + offset * c, b * c)
+            return whole + (x + offset * c) // (b * c)
     low, high = (end // b if math.isfinite(end) else end for end in bounds(a))
     return whole + _apply(floor_divide, (a, b), low, high)
 

@@ -123,6 +123,8 @@ def reshaped(shape: Shape | None, target: Partial, *, zero_copies: bool) -> Part
     """The shape after a Reshape. A -1 takes the rest; with `zero_copies` a 0 takes the old dim."""
     if target.count(-1) > 1 or any(isinstance(x, int) and x < -1 for x in target):
         raise Invalid(f"cannot reshape to {list(target)}")
+    if -1 in target:  # Then no other element can be negative.
+        target = tuple(x if x is None or x == -1 else dims.maximum(x, 0) for x in target)
     # A symbolic element that might be -1 at run time says nothing about the dim.
     result = [x if x is None or x == -1 or dims.at_most(0, x) else None for x in target]
     if zero_copies:
@@ -138,6 +140,8 @@ def reshaped(shape: Shape | None, target: Partial, *, zero_copies: bool) -> Part
     if len(given) == len(result) - 1:
         if -1 in result:
             rest = _rest(shape, given, zero_copies)
+            if rest is None and not all(isinstance(x, int) for x in (*shape, *given)):
+                rest = dims.determined_by(tuple(shape), tuple(result))
         elif all(map(dims.is_positive, given)):
             rest = _rest(shape, given, True)
     return tuple(rest if x is None or x == -1 else x for x in result)

@@ -235,6 +235,15 @@ def test_only_a_lower_triangle_is_causal(keep, weights, is_causal):
     assert (len(node.input) == 3) == is_causal
 
 
+def test_operands_that_are_split_alike_have_as_many_heads():
+    body = """l = Shape<end=2>(x)  size = Concat<axis=0>(l, #[-1,2])  n = Neg(x)
+        q0 = Reshape<allowzero=1>(x, size)  q = Transpose<perm=[0,2,1,3]>(q0)
+        v0 = Reshape<allowzero=1>(n, size)  v = Transpose<perm=[0,2,1,3]>(v0)
+        t = Transpose<perm=[0,1,3,2]>(v)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v)"""
+    original = spelt(body, "(float[B,S,D] x) => (float[B,?,S,2] y)")
+    assert "Softmax" not in ops(fused(original, TOKENS, (1, 2, 6))[0])
+
+
 def test_weights_that_are_returned_keep_their_softmax():
     results = "float[B,2,S,4] y, float[B,2,S,S] p"
     _, report = fused(attention(SCORES + "m = Identity(d)" + WEIGHTED, result=results), HEADS)

@@ -157,7 +157,8 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     mask = masks.condition(b, scores.terms) if zeroes else None
     if isinstance(found := mask or masks.addend(b, scores.terms, v.dtype, zeroes=zeroes), str):
         return found
-    return b.op("Attention", q, k, v, masks.widened(b, found, q, k), **attrs)
+    y = b.op("Attention", q, k, v, masks.widened(b, found, q, k), **attrs)
+    return b.with_shape(y, b.root.shape)  # The mask may spell a dim otherwise.
 
 
 def _changed_weights(b: Builder, weights: Operand) -> str | None:
@@ -205,7 +206,8 @@ def _untransposed(b: Builder, keys: Operand) -> Operand:
 
 
 def _filled(x: Operand) -> tuple[Dim, ...]:
-    return tuple(map(_if_filled, x.shape))
+    """Its dims in one spelling, given that none is 0 or less."""
+    return tuple(dims.maximum(_if_filled(size), 0) for size in x.shape)
 
 
 def _if_filled(size: Dim) -> Dim:
