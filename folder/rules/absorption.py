@@ -10,7 +10,7 @@ from folder.ops import roles
 from folder.ops.families import inspected
 from folder.ops.op import Op
 from folder.rewriting.authoring import Builder, Operand, Result, rule
-from folder.rules.precision import fits, keeps_addends, stays_in_range
+from folder.rules.precision import DISCONTINUOUS, fits, is_truncated, keeps_addends, stays_in_range
 from folder_kernels import Kernels
 from folder_kernels.dtypes import FLOATS, HALVES
 
@@ -59,6 +59,8 @@ def absorb_into_weights(b: Builder, x: Operand) -> Result:
     if scale is None or shift is None or (terms.scale is None and not has_bias_slot):
         return None
     is_scaled, is_shifted = terms.scale is not None, terms.shift is not None
+    if is_scaled and not is_shifted and is_truncated(b, y):
+        return DISCONTINUOUS
     return absorbed(b, layer, scale if is_scaled else None, shift if is_shifted else None)
 
 

@@ -1,5 +1,6 @@
 """What an inexact rule must check, so that it changes rounding and no more. No rules are here."""
 
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -9,7 +10,7 @@ from folder.ops import roles
 from folder.rewriting.authoring import Builder, Operand
 from folder.rules.neighbors import is_a, readers
 from folder_kernels import dtypes
-from folder_kernels.dtypes import FLOATS, widened
+from folder_kernels.dtypes import FLOATS, INTEGERS, widened
 
 ROUNDS = "merging it would lose an addend, or rounding that looks intended"
 OUT_OF_RANGE = "merging it would change where the result overflows or underflows"
@@ -34,6 +35,18 @@ def reaches_step_function(b: Builder, y: Operand) -> bool:
                 return True
             queue += readers(b, b.operand(node.outputs[0]))
     return False
+
+
+def is_truncated(b: Builder, y: Operand) -> bool:
+    """Whether a reader drops the fraction of `y`, so that a whole quotient must stay whole.
+
+    A layer rounds its sums anyway, so for a layer's result only this near case counts.
+    """
+    return any(
+        is_a(b, node, "Floor", "Ceil")
+        or (is_a(b, node, "Cast", "tf.Cast") and node.outputs[0].fact.dtype in INTEGERS)
+        for node in islice(b.scope.graph.successors(y.ref.node), _LOOKAHEAD)
+    )
 
 
 def is_moderate(factors: Array, dtype: DType) -> bool:

@@ -162,6 +162,8 @@ def scale_within_gemm(b: Builder, y: Operand) -> Result:
     factors = np.array([y.ref.node.attrs.get(name, 1.0) for name in names]) * scale.factor.item()
     if not precision.is_moderate(factors, y.dtype):
         return precision.OUT_OF_RANGE
+    if precision.is_truncated(b, b.root):
+        return precision.DISCONTINUOUS
     if len(names) > 1 and _rounds(operands[2]):
         return precision.ROUNDS
     return _gemm(b, y, *operands, **dict(zip(names, factors.astype(FLOAT32).tolist())))

@@ -148,7 +148,8 @@ def absorb_distant_scale(b: Builder) -> Result:
     for source in sources:
         found = _absorbed_above(b, source, _Factors(scale.factor.reshape(1)))
         if isinstance(found, dict):
-            return {b.root: x, **found}
+            is_truncated = precision.is_truncated(b, b.root)
+            return precision.DISCONTINUOUS if is_truncated else {b.root: x, **found}
         reason = reason or found
     return reason
 
@@ -161,6 +162,8 @@ def absorb_scale_of_input(b: Builder, x: Operand) -> Result:
         return None
     if not precision.is_moderate(scale.factor, x.dtype):
         return precision.OUT_OF_RANGE
+    if precision.is_truncated(b, b.root):
+        return precision.DISCONTINUOUS
     weight = scaled_weight(b, operands[1], scale.factor.reshape(()), b.root)
     return b.like(b.root, scale.x, weight, *operands[2:]) if isinstance(weight, Operand) else weight
 

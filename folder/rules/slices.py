@@ -84,12 +84,12 @@ def cancel_reversals(b: Builder, x: Operand, inner: Operand) -> Result:
 @rule("Slice(inner := Slice(x, *_), *_)")
 def merge_backward_slices(b: Builder, inner: Operand, x: Operand) -> Result:
     """Slices of different axes are one, also where they go backwards."""
-    rows = []
+    rows: list[tuple[int, ...]] = []
     for y in (inner, b.root):
         starts, ends, axes, steps = (keyword(b, y, name) for name in _SLICE_KEYWORDS)
         axes = [axis % len(x.shape) for axis in axes or range(len(starts))]
         rows += zip(starts, ends, axes, steps or [1] * len(starts), strict=True)
-    columns = dict(zip(_SLICE_KEYWORDS, zip(*rows)))
+    columns: dict[str, Any] = dict(zip(_SLICE_KEYWORDS, zip(*rows)))
     if not rows or len(set(columns["axes"])) < len(rows) or min(columns["steps"]) > 0:
         return None
     return b.with_shape(b.op("Slice", x, **columns), b.root.shape) if is_data(b.root) else None

@@ -41,7 +41,12 @@ EXAMPLES = {
                 "(float[2,3,3] x) => (float[2,3,3] y) { h = MatMul(x, w)  y = Mul(h, s) }",
                 w=noise(3, 3),
                 s=noise(3, 1),
-            )
+            ),
+            model(
+                """(float[N,3] x) => (float[N,3] y) <float s = {41}> {
+                h = MatMul(x, w)  d = Div(h, s)  y = Floor(d) }""",
+                w=noise(3, 3),
+            ),
         ],
     )
 }

@@ -66,7 +66,10 @@ EXAMPLES = {
     "scale-within-gemm": Examples(
         matrix("h = Gemm<transB=1, beta=2.0>(x, z, b)  y = Div(h, s)", s=3),
         matrix("n = Neg(x)  t = Transpose(z)  h = MatMul(n, t)  y = Mul(s, h)", s=3),
-        near_misses=[matrix("h = Gemm<transB=1>(x, z)  y = Mul(h, b)")],
+        near_misses=[
+            matrix("h = Gemm<transB=1>(x, z)  y = Mul(h, b)"),
+            matrix("h = Gemm<transB=1>(x, z)  d = Div(h, s)  y = Floor(d)", s=41),
+        ],
     ),
     "scale-one-operand": Examples(SCORES % 0.6, near_misses=[SCORES % 1e-15]),
     "merge-matmuls": Examples(

@@ -48,6 +48,7 @@ EXAMPLES = {
             packed("q = Gather(t, i)  m = Mul(q, s)  y = Add(q, m)"),
             packed("q = Gather(t, i)  m = Mul(q, s)  a = ReduceSum<keepdims=0>(r)  y = Add(m, a)"),
             packed("q = Gather(t, i)  y = Mul(q, each)", each=noise(2)),
+            packed("q = Gather(t, i)  d = Div(q, s)  n = Cast<to=7>(d)  y = Cast<to=1>(n)"),
             model(
                 """(float[N,4] x) => (float[1,N] y) <float s = {2}> {
                 n, mean = LayerNormalization(x, g)  t = Transpose(mean)  y = Mul(t, s) }""",
@@ -65,6 +66,11 @@ EXAMPLES = {
         ),
         near_misses=[
             model(SCALED_INPUT, s=noise(4), w=noise(4, 3)),
+            model(
+                "(float[N,4] x) => (float[N,3] y) <float s = {41}> {"
+                " m = Div(x, s)  h = MatMul(m, w)  y = Floor(h) }",
+                w=noise(4, 3),
+            ),
             model(SCALED_INPUT, s=np.float32(1e-30), w=noise(4, 3)),
         ],
     ),
