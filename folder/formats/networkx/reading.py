@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -49,7 +49,8 @@ def _shared_functions(
     """Without their bodies, which may call each other."""
     calls = {name: list(_callees(body)) for name, body in bodies.items()}
     counts = Counter([*_callees(source), *chain(*calls.values())] if calls else ())
-    cycles = nx.strongly_connected_components(nx.DiGraph(calls))  # type: ignore[arg-type]
+    edges = [(caller, callee) for caller, each in calls.items() for callee in each]
+    cycles: Iterable[set[str]] = nx.strongly_connected_components(nx.DiGraph(edges))
     recursive = {n for each in cycles for n in each if len(each) > 1 or n in calls.get(n, ())}
     return {name: SharedFunction(name, counts[name], name in recursive) for name in bodies}
 

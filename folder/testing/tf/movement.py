@@ -109,7 +109,8 @@ def split(g: TfGenerator, op: str) -> None:
         sizes = np.diff([0, *cuts, size[0]])
         sizes[-1] = sizes[-1] if is_static(size) and g.chance() else -1
         require(count > 1 or sizes[0] >= 0)  # TensorFlow refuses a -1 that stands alone.
-        others = g.parameter(sizes), g.parameter(axis, INT32)
+        # TensorFlow's shape inference takes an axis that is fed for the last one.
+        others = g.parameter(sizes), g.constant(np.array(axis, INT32))
         g.like_numpy(op, lambda a, *_: np.split(a, cuts, axis), x, *others, num_split=count)
 
 
