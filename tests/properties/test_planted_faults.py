@@ -1,10 +1,9 @@
-"""The strategies must find a wrong op or rewrite, and shrink the graph that shows it."""
+"""The generated graphs must show a wrong op or rewrite, and shrink to a few nodes."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import Phase, find, settings
 
 import properties_of_folding as properties
 from folder.folding import driver
@@ -14,8 +13,9 @@ from folder.ops.op import Same
 from folder.ops.shapes import if_shape_is_kept
 from folder.rewriting.authoring import rule
 from folder.rules import catalog
-from folder.testing import graphs
+from folder.testing.config import Config
 from folder.testing.models import all_nodes
+from folder.testing.shrinking import shrink
 
 
 def without(attribute):
@@ -118,7 +118,6 @@ WRONG_REWRITES = {
     dropped_axis: "Softmax Neg",
     raising: "Relu Neg",
 }
-SEARCH = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
 
 
 def is_wrong(example):
@@ -132,12 +131,20 @@ def is_wrong(example):
     return False
 
 
+def smallest(ops, fails):
+    """The search of `assert_pass_holds`, in this process, where the fault is planted."""
+    config = Config.of(ops=ops, opsets=[18])
+    specs = (config.draw(seed) for seed in range(2000))
+    first = next(spec for spec in specs if (example := config.build(spec)) and fails(example))
+    return shrink(config, first, True, lambda example: fails(example) or None)[0]
+
+
 @pytest.mark.parametrize(("name", "plant", "others"), FAULTS.values(), ids=FAULTS)
 def test_a_wrong_op_is_caught_and_shrunk(monkeypatch, name, plant, others):
-    key, examples = ("", name), graphs(ops=[name, *others.split()], opsets=[18])
+    key = ("", name)
     with monkeypatch.context() as patch:
         patch.setitem(registry._declared, key, list(map(plant, registry._declared[key])))
-        found = find(examples, is_wrong, settings=SEARCH)
+        found = smallest([name, *others.split()], is_wrong)
     ops = [node.op_type for node in all_nodes(found.model.graph.node)]
     assert name in ops
     assert len(ops) <= 5, found
@@ -152,8 +159,6 @@ def test_a_wrong_rewrite_is_caught_and_shrunk(monkeypatch, rule_faults, wrong):
 
     with monkeypatch.context() as patch:
         patch.setattr(driver, "_USUAL_RULES", (wrong, *catalog()))
-        found = find(
-            graphs(ops=WRONG_REWRITES[wrong].split(), opsets=[18]), shows_it, settings=SEARCH
-        )
+        found = smallest(WRONG_REWRITES[wrong].split(), shows_it)
     assert len(list(all_nodes(found.model.graph.node))) <= 5, found
     assert not shows_it(found)

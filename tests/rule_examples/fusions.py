@@ -97,13 +97,14 @@ EXAMPLES = {
         near_misses=["a = Add(x, #3)  y = Clip(a, #0, #6)", "y = Clip(x, #0, #1)"],
     ),
     "fuse-softplus": fused(
-        "c = Min(x, #30)  " + SOFTPLUS % "c" + "y = Neg(l)",
+        SOFTPLUS % "x" + "y = Neg(l)",
+        spelt("c = Min(x, #3)  " + SOFTPLUS % "c" + "y = Neg(l)", HALF),
         SOFTPLUS % "x" + "y = Tanh(l)",
         SOFTPLUS % "x" + "c = Greater(x, #20)  y = Where(c, x, l)",
         near_misses=[
             "e = Exp(x)  a = Add(#2, e)  l = Log(a)  y = Tanh(l)",
-            SOFTPLUS % "x" + "y = Neg(l)",
-            SOFTPLUS % "x" + "c = Greater(x, #20)  y = Where(c, l, x)",
+            spelt(SOFTPLUS % "x" + "y = Neg(l)", HALF),
+            spelt(SOFTPLUS % "x" + "c = Greater(x, #5)  y = Where(c, l, x)", HALF),
             spelt(SOFTPLUS % "x" + "c = Greater(x, #20)  y = Where(c, x, l)", HALF),
         ],
     ),

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from folder.rewriting.authoring import Builder, Operand, Result
 from folder.rules.fusions.formulas import affine, polynomial, products, scaled
 from folder.rules.fusions.reading import (
@@ -161,11 +163,14 @@ def fuse_hard_sigmoid(b: Builder) -> Result:
     return _fused(b, "HardSigmoid", x, 1, nodes, alpha=scale / ramp.top, beta=shift / ramp.top)
 
 
-@fusion("Log(Exp(x) + 1)")
+@fusion("Log(Exp(x) + 1)", assumes="no fused Softplus gets over 88, where its Exp gave infinity")
 def fuse_softplus(b: Builder, x: Operand) -> Result:
-    """log(1 + exp(x)) is Softplus."""
+    """log(1 + exp(x)) is Softplus.
+
+    The standard defines it so. But float16 overflows at sizes that activations do reach.
+    """
     limit = math.floor(math.log(dtypes.limits(x.dtype).max))
-    if min(_most(b, x), _read_up_to(b, x)) > limit:
+    if x.dtype == np.float16 and min(_most(b, x), _read_up_to(b, x)) > limit:
         return f"it is like Softplus, but gives infinity where its Exp overflows, above {limit}"
     return _fused(b, "Softplus", x, 1, [])
 
