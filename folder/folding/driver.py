@@ -29,7 +29,7 @@ from folder.ops.dialect import Dialect
 from folder.ops.registry import dialect_of
 from folder.ops.shapes import TO_THE_END
 from folder.rewriting.policy import Policy
-from folder.rewriting.selection import RuleIndex, select
+from folder.rewriting.selection import index_of, select
 from folder.rules import FUSIONS, catalog
 from folder.surgery.cutting import drop_inputs, unused_inputs
 from folder.surgery.metadata import strip_metadata
@@ -117,7 +117,7 @@ def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Control
         Names(nodes, dialect),
         Budget(graph, nodes, dialect, options),
         Journal(controls.stop_after),
-        RuleIndex(rules, dialect),
+        index_of(tuple(rules), graph.header.dialect),
         steps,
         options.absorb,
         controls,

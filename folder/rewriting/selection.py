@@ -1,20 +1,23 @@
 """Choosing the rules and steps of a fold, and finding those that may match a node."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import cast
 
 from folder.ir.errors import FolderError, suggestion
+from folder.ir.graph import Header
 from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.dialect import Dialect
 from folder.ops.op import Op
-from folder.ops.registry import versions_of
+from folder.ops.registry import dialect_of, versions_of
 from folder.rewriting.matching import accepts
 from folder.rewriting.patterns import Call, Either, Name, Named, Pattern, alternatives
 from folder.rewriting.rule import Phase, Rule
 
 STEP_GROUP = "steps"
 _FEW_OPERANDS = 6
+_REMEMBERED = 1 << 14
 _PHASES: dict[Phase, list[Phase]] = {"first": ["first", "main"], "main": ["main"], "late": ["late"]}
 
 Candidate = tuple[Rule, Pattern]
@@ -54,6 +57,12 @@ def _checked(option: str, given: Iterable[Rule | str], names: Collection[str]) -
     return chosen
 
 
+@lru_cache(maxsize=8)
+def index_of(rules: tuple[Rule, ...], dialect: str) -> "RuleIndex":
+    """It holds nothing of a model, and filling it is a fifth of a small fold."""
+    return RuleIndex(rules, dialect_of(Header(dialect)))
+
+
 class RuleIndex:
     """Rules by the op at their root and the ops just below, so that others cost nothing."""
 
@@ -72,11 +81,14 @@ class RuleIndex:
         below = [x and x.node.op_type for x in node.inputs]
         key = (kind, node.version, *(below if len(below) <= _FEW_OPERANDS else [frozenset(below)]))
         if (found := self._by_neighbours.get(key)) is None:
-            found = self._by_neighbours[key] = {}
+            found = {}
             for rule in rooted:
                 if pattern := self._narrowed(rule.tree, node, op):
                     for phase in _PHASES[rule.phase]:
                         found.setdefault(phase, []).append((rule, pattern))
+            if len(self._by_neighbours) > _REMEMBERED:
+                self._by_neighbours.clear()
+            self._by_neighbours[key] = found
         return found
 
     def _rooted(self, node: Node, op: Op | None) -> list[Rule]:

@@ -162,6 +162,14 @@ def test_unloaded_weights_come_through_simplify(tmp_path):
     assert folder.simplify(proto).graph.initializer == proto.graph.initializer
 
 
+def test_a_text_form_never_rounds_a_weight(tmp_path):
+    """The printer of an old onnx does."""
+    try:
+        test_each_format_round_trips(tmp_path, "onnxtxt")
+    except folder.FolderError as error:
+        assert "rounds numbers" in str(error) and not names(tmp_path)
+
+
 @pytest.mark.parametrize("suffix", ["onnxtxt", "textproto", "json", "pb", "pbtxt"])
 def test_each_format_round_trips(tmp_path, suffix):
     folder.save(folder.from_onnx(layers()), path := tmp_path / f"model.{suffix}")

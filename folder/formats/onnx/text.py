@@ -37,5 +37,15 @@ def parse(text: str, kind: str) -> ModelProto:
 def serialize(model: ModelProto, kind: str) -> bytes:
     from onnx.serialization import registry
 
+    if kind == "onnxtxt" and printer_rounds():
+        raise FolderError("the installed onnx rounds numbers in .onnxtxt: write .onnx or .txtpb")
     data: bytes = registry.get(kind).serialize_proto(model)
     return data
+
+
+def printer_rounds() -> bool:
+    """Old versions of onnx print six digits."""
+    from onnx.printer import to_text
+
+    probe = parse('<opset_import: ["": 1]> g () => () <float w = {0.123456789}> {}', "onnxtxt")
+    return parse(to_text(probe), "onnxtxt").graph.initializer != probe.graph.initializer
