@@ -57,10 +57,10 @@ class Rewriter:
         reasons = self.replacer.journal.reasons
         if node in (failed := self.attempts.failed(phase)):
             return self.replacer.refuse(node, failed[node])
-        fact = node.outputs[0].fact
-        if not (candidates := [(r, x) for r, x in candidates if not r.when or r.when(fact)]):
+        if not (candidates := [(r, x) for r, x in candidates if r.may_match(node)]):
             return False
         self.scope.looked_at, self.scope.counted = [], []
+        self.scope.look_into(node)
         reason: SkipReason | None = None
         for rule, pattern in candidates:
             answer = propose(self.scope, rule, pattern, node)

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.facts import Fact
+from folder.ir.nodes import Node
 from folder.ops import registry
 from folder.rewriting import patterns
 from folder.rewriting.patterns import Call, Pattern
@@ -43,8 +44,16 @@ class Rule:
     """It may match ops that are kept only because they are quantisers."""
     when: Callable[[Fact], bool] | None = None
     """A quick test of the root's first output, for a pattern that matches many ops."""
+    reads_constant: bool = False
+    """Another: one of the root's operands is known, unless it has only one."""
     assumes: str | None = None
     """What must hold of the data for the results to stay the same. The report lists it."""
+
+    def may_match(self, root: Node) -> bool:
+        contents = (value.fact.content for value in root.inputs if value)
+        if self.reads_constant and len(root.inputs) > 1 and all(x is None for x in contents):
+            return False
+        return not self.when or self.when(root.outputs[0].fact)
 
     @cached_property
     def roots(self) -> list[Call]:
@@ -85,6 +94,7 @@ def built_in(
     shares: bool = False,
     moves_quantizers: bool = False,
     when: Callable[[Fact], bool] | None = None,
+    reads_constant: bool = False,
     assumes: str | None = None,
 ) -> Callable[[Function], Rule]:
     """Like `rule`, for `folder.rules`. A test checks the op names, so that importing is quick."""

@@ -40,7 +40,9 @@ class Layer(NamedTuple):
 _LAYER = "(role.Linear | role.Affine)()"
 
 
-@rule(f"role.Affine(x := {_LAYER}) | role.Affine(_, x := {_LAYER})", exact=False)
+@rule(
+    f"role.Affine(x := {_LAYER}) | role.Affine(_, x := {_LAYER})", exact=False, reads_constant=True
+)
 def absorb_into_weights(b: Builder, x: Operand) -> Result:
     """(x w + b) s + t = x (w s) + (b s + t)"""
     y = b.root

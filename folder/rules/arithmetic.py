@@ -156,7 +156,13 @@ def merge_integer_constants(b: Builder, y: Operand) -> Result:
     return b.op("Div", x, divisor) if divisor else None
 
 
-@rule(f"(Mul | Div | Neg)(y := {_SCALED}, *_)", exact=False, phase="late", when=is_float)
+@rule(
+    f"(Mul | Div | Neg)(y := {_SCALED}, *_)",
+    exact=False,
+    phase="late",
+    when=is_float,
+    reads_constant=True,
+)
 def merge_scales(b: Builder, y: Operand) -> Result:
     """(x a) b = x (a b)"""
     if not ((first := scale_of(b, y)) and (second := scale_of(b, b.root))) or second.x != y:
@@ -202,6 +208,7 @@ def _reason_to_keep(b: Builder, first: Scale, second: Scale) -> str | None:
     exact=False,
     phase="late",
     when=is_float,
+    reads_constant=True,
 )
 def merge_shifts(b: Builder, y: Operand) -> Result:
     """(x + a) + b = x + (a + b)"""
@@ -223,6 +230,7 @@ def merge_shifts(b: Builder, y: Operand) -> Result:
     exact=False,
     phase="late",
     when=is_float,
+    reads_constant=True,
 )
 def distribute_scale(b: Builder, y: Operand, z: Operand) -> Result:
     """(x a + b) c = x (a c) + b c"""

@@ -132,7 +132,7 @@ def _absorbed_above(b: Builder, y: Operand, factors: _Factors) -> Result:
     return None
 
 
-@rule("(Mul | Div)(*_)", exact=False, phase="late", when=is_float)
+@rule("(Mul | Div)(*_)", exact=False, phase="late", when=is_float, reads_constant=True)
 def absorb_distant_scale(b: Builder) -> Result:
     """A scale reaches a layer's weights through views, transposes, splits and a product."""
     if not (scale := _uniform_scale(b, b.root)):
