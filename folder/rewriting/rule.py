@@ -99,9 +99,8 @@ def built_in(
 ) -> Callable[[Function], Rule]:
     """Like `rule`, for `folder.rules`. A test checks the op names, so that importing is quick."""
     more = {"default": default, "phase": phase, "shares": shares, "when": when, "built_in": True}
-    return lambda f: _made(
-        pattern, f, exact=exact, moves_quantizers=moves_quantizers, assumes=assumes, **more
-    )
+    more |= {"exact": exact, "moves_quantizers": moves_quantizers, "assumes": assumes}
+    return lambda function: _made(pattern, function, reads_constant=reads_constant, **more)
 
 
 def _made(text: str, function: Function, **fields: Any) -> Rule:
