@@ -212,5 +212,6 @@ def test_on_windows_a_model_folds_in_place(windows, tmp_path, external):
 @linux
 def test_on_windows_a_binary_graphdef_loads(windows, tmp_path):
     b = folder.GraphBuilder(dialect="tf")
-    folder.save(b.build([b.op("Neg", b.constant(np.float32(2)), name="y")]), tmp_path / "g.pb")
-    assert folder.evaluate(folder.load(tmp_path / "g.pb"), {}) == {"y": -2}
+    weight = np.arange(1 << 18, dtype=np.float32)  # More than a file's buffer holds.
+    folder.save(b.build([b.op("Neg", b.constant(weight), name="y")]), tmp_path / "g.pb")
+    np.testing.assert_array_equal(folder.evaluate(folder.load(tmp_path / "g.pb"), {})["y"], -weight)
