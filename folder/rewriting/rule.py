@@ -98,7 +98,13 @@ def built_in(
     assumes: str | None = None,
 ) -> Callable[[Function], Rule]:
     """Like `rule`, for `folder.rules`. A test checks the op names, so that importing is quick."""
-    more = {"default": default, "phase": phase, "shares": shares, "when": when, "built_in": True}
+    more: dict[str, Any] = {
+        "default": default,
+        "phase": phase,
+        "shares": shares,
+        "when": when,
+        "built_in": True,
+    }
     more |= {"exact": exact, "moves_quantizers": moves_quantizers, "assumes": assumes}
     return lambda function: _made(pattern, function, reads_constant=reads_constant, **more)
 

@@ -97,12 +97,18 @@ def test_a_normalization_without_a_gain_gets_a_whole_one():
         (fusions.MOMENTS.format(2) + " u = Max(v, #0.01)  s = Sqrt(u)  y = Div(d, s)", "a floor"),
         ("n = ReduceL2(x, #[2])  y = Div(x, n)", "NaN for a vector of zeros"),
         ("n = ReduceL2(x, #[2])  e = Add(n, #1e-6)  y = Div(x, e)", "adds an epsilon"),
-        ("e = Exp(x)  a = Add(e, #1)  y = Log(a)", "overflows, above 88"),
     ],
 )
 def test_a_look_alike_says_why_it_stays(body, reason):
     _, report = fused(spelt(body), TOKENS)
     assert reason in str(report.explain("y"))
+
+
+def test_a_softplus_stays_in_float16_and_states_its_assumption_in_float32():
+    body = "e = Exp(x)  a = Add(e, #1)  y = Log(a)"
+    half = folder.fold(folder.from_onnx(spelt(body, fusions.HALF)), fuse=True).report
+    assert "overflows, above 11" in str(half.explain("y"))
+    assert any("Softplus" in each for each in fused(spelt(body), TOKENS)[1].assumptions)
 
 
 def test_the_report_names_the_opset_that_would_allow_a_fusion():

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 import folder
 import folder.testing
@@ -24,6 +25,12 @@ COMMANDS = ("fold", "check", "explain", "partition", "plan", "ops")
 def command(*arguments, folder=None):
     line = [sys.executable, "-m", "folder", *arguments]
     return subprocess.run(line, stdout=subprocess.PIPE, text=True, cwd=folder).stdout
+
+
+def keywords(parameters):
+    """Those that `**options: Unpack[Options]` stands for."""
+    rest = [each.annotation for each in parameters.values() if each.kind is each.VAR_KEYWORD]
+    return [key for each in rest for table in get_args(each) for key in table.__annotations__]
 
 
 def signatures():
@@ -42,7 +49,7 @@ def signatures():
                 found[f"{module.__name__}.{name}{suffix}"] = [
                     [each.name, each.kind.name, each.default is not each.empty]
                     for each in parameters.values()
-                ]
+                ] + [[key, "KEYWORD_ONLY", True] for key in keywords(parameters)]
     return found
 
 

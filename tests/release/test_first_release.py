@@ -30,7 +30,8 @@ def test_every_call_is_still_accepted(name):
     old, new = RELEASED["signatures"][name], surface.signatures()[name]
     by_position = [each for each in old if each[1] not in ("KEYWORD_ONLY", "VAR_KEYWORD")]
     assert new[: len(by_position)] == by_position and all(each in new for each in old)
-    assert all(is_optional for *_, is_optional in (each for each in new if each not in old))
+    added = (each for each in new if each not in old)
+    assert all(is_optional or kind == "VAR_KEYWORD" for _, kind, is_optional in added)
 
 
 def test_every_flag_is_still_there():

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from folder.formats.onnx.reading import (
     callee_of,
     drop_unused_functions,
@@ -11,6 +13,7 @@ from folder.formats.onnx.reading import (
     trained_names,
 )
 from folder.formats.onnx.weights import clear_data
+from folder.ir.constants import Array
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node, Port
@@ -126,9 +129,19 @@ def _storage(node: Node) -> Extra:
     if (node.outputs[0].fact.constant or node.attrs.get("default")) is None:
         return {form: proto.SerializeToString(), "whole": True}
     if form == "node":
-        return {form: shell(proto, "output", "attribute").SerializeToString()}
+        is_tensor = proto.attribute[0].name == "value"  # Else a few numbers, such as `value_ints`.
+        return {form: shell(proto, "output", *["attribute"] * is_tensor).SerializeToString()}
     clear_data(rest := shell(proto, "raw_data", "name", "dims", "data_type"))
     return {form: rest.SerializeToString()} if rest.ByteSize() else {}
+
+
+def _set_literal(proto: NodeProto, array: Array) -> None:
+    """The file's spelling stays, unless the user has changed the value."""
+    stated = [np.array(messages.decode_attribute(each)) for each in proto.attribute]
+    is_same = len(stated) == 1 and array.dtype in (np.int64, np.float32)
+    if not (is_same and repr(stated[0].tolist()) == repr(array.tolist()) and array.size):
+        del proto.attribute[:]
+        proto.attribute.append(messages.encode_attribute("value", array))
 
 
 def _restore_storage(node: Node, extra: Extra) -> None:
@@ -141,7 +154,7 @@ def _restore_storage(node: Node, extra: Extra) -> None:
         if form == "node":
             node.name, proto.output[:] = proto.name or node.name, [value.name]
         if constant and form == "node":
-            proto.attribute.append(messages.encode_attribute("value", constant.read()))
+            _set_literal(proto, constant.read())
         elif constant:
             messages.encode_array(constant.read(), proto)
         elif not node.is_constant:
