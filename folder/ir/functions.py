@@ -1,7 +1,9 @@
 """Functions that are one graph for all of their calls."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+
+import networkx as nx
 
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node
@@ -20,6 +22,13 @@ class SharedFunction:
 
     def instantiate(self, call: Node) -> Graph:
         return self.body.copy()
+
+
+def recursive_names(calls: Mapping[str, Iterable[str]]) -> set[str]:
+    """The functions that may call themselves, given the callees of each."""
+    graph = nx.DiGraph([(name, callee) for name, callees in calls.items() for callee in callees])
+    cycles: Iterable[set[str]] = nx.strongly_connected_components(graph)
+    return {n for each in cycles for n in each if len(each) > 1 or graph.has_edge(n, n)}
 
 
 def shared_function(node: Node) -> SharedFunction | None:

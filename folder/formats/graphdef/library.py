@@ -9,12 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import networkx as nx
-
 from folder.formats.graphdef import nodes as decoding
 from folder.ir.errors import FolderError
 from folder.ir.facts import Type
-from folder.ir.functions import SharedFunction
+from folder.ir.functions import SharedFunction, recursive_names
 from folder.ir.graph import MAX_NESTING, Graph, Header
 from folder.ir.nodes import Node, Port, input_node
 from folder.ops.tf import catalog, functional
@@ -88,9 +86,7 @@ class Library:
         roots = definitions.callees(protos)
         calls = {name: definitions.calls[name] for name in definitions.reached(roots)}
         self.references = Counter([*roots, *(name for each in calls.values() for name in each)])
-        edges = [(caller, callee) for caller, each in calls.items() for callee in each]
-        cycles: Iterable[set[str]] = nx.strongly_connected_components(nx.DiGraph(edges))
-        self.recursive = {n for each in cycles for n in each if len(each) > 1 or n in calls[n]}
+        self.recursive = recursive_names(calls)
         self.plain = {name for name in calls if _is_plain(definitions.by_name[name])}
         self._shared: dict[str, SharedFunction] = {}
         self._unread: list[SharedFunction] = []

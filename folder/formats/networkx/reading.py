@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -16,7 +16,7 @@ from folder.formats.networkx.extras import Extras, extras_of
 from folder.ir.constants import Constant, as_constant, as_dtype
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.facts import PLAIN, Kind, Type, of_constant
-from folder.ir.functions import SharedFunction
+from folder.ir.functions import SharedFunction, recursive_names
 from folder.ir.graph import MAX_NESTING, Graph, Header
 from folder.ir.nodes import CAPTURE, CONSTANT, STRUCTURE, Node, Port, Value, input_node
 from folder.ops import registry
@@ -49,9 +49,7 @@ def _shared_functions(
     """Without their bodies, which may call each other."""
     calls = {name: list(_callees(body)) for name, body in bodies.items()}
     counts = Counter([*_callees(source), *chain(*calls.values())] if calls else ())
-    edges = [(caller, callee) for caller, each in calls.items() for callee in each]
-    cycles: Iterable[set[str]] = nx.strongly_connected_components(nx.DiGraph(edges))
-    recursive = {n for each in cycles for n in each if len(each) > 1 or n in calls.get(n, ())}
+    recursive = recursive_names(calls)
     return {name: SharedFunction(name, counts[name], name in recursive) for name in bodies}
 
 

@@ -11,8 +11,6 @@ from folder.ir.nodes import Node, constant_node
 from folder.ops.onnx import signatures
 from folder.ops.onnx.standard import schema_of
 
-LIKE_THE_DATA = ("min", "max", "value")
-"""Keywords that have become operands of the type of the first."""
 _GRAPHS = ("GRAPH", "GRAPHS")
 
 
@@ -39,7 +37,7 @@ def conformed(
 
 
 def _make_operand(node: Node, name: str, value: Any, position: int) -> None:
-    data, is_like_data = next(iter(node.inputs), None), name in LIKE_THE_DATA
+    data, is_like_data = next(iter(node.inputs), None), name in signatures.LIKE_THE_DATA
     dtype = (data.dtype if data else None) if is_like_data else np.dtype(np.int64)
     node.inputs += [None] * (position + 1 - len(node.inputs))
     array = np.asarray(value)

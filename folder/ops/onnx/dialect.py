@@ -22,7 +22,6 @@ from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
-_LIKE_THE_DATA = ("min", "max", "value")
 _EXTERNAL_ENTRY_BYTES = 128
 _NO_KERNEL_FROM_22 = frozenset(
     {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
@@ -132,7 +131,7 @@ class Onnx(Dialect):
         return 6 + len(op_type) + sum(3 + each.ByteSize() for each in attributes)
 
     def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
-        if keyword not in _LIKE_THE_DATA:
+        if keyword not in signatures.LIKE_THE_DATA:
             return np.array(value, np.int64)
         if not operands or operands[0] is None or operands[0].fact.dtype is None:
             raise Unspellable(f"the type of {keyword!r} is unknown")

@@ -32,6 +32,8 @@ OPERAND_KEYWORDS: dict[str, tuple[int, dict[str, int]]] = {
     "Tile": (6, {"repeats": 1}),
 }
 """For each op: the opset from which these are operands, and their positions."""
+LIKE_THE_DATA = ("min", "max", "value")
+"""Those of them that have the type of the first operand."""
 
 _CLASSIC = INTEGERS | Family("bool float16 float32 float64")
 _COMMON = Family("float32 float64 int32 int64")
