@@ -12,6 +12,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture
+def eager_kernels(monkeypatch):
+    """So that small tensors reach the compiled kernels, and their threads."""
+    monkeypatch.setattr("folder.evaluation.computing.COMPILED_FROM_BYTES", 0)
+    monkeypatch.setattr("folder_kernels.compiled.launching._BYTES_PER_THREAD", 1 << 21)
+
+
 @pytest.fixture(autouse=True)
 def rule_faults():
     """A built-in rule that fails only leaves its node, so here it fails the test that met it."""

@@ -80,7 +80,7 @@ class Analyzer:
         if bodies is not None:
             found = self._analyse(op, node, operands, {**attributes(op, node), **bodies})
             return found._replace(answers=())
-        key = (op, self.attrs_key(node), len(node.outputs), *operands)
+        key = (op, self.attrs_key(node) if node.attrs else None, len(node.outputs), *operands)
         if (remembered := self._memory.get(key)) is not None:
             return remembered
         if op.role(roles.Container):

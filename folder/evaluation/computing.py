@@ -30,10 +30,13 @@ from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.op import Op, Unsupported
 from folder_kernels import Kernels, Mode
+from folder_kernels.dispatch import LARGE_BYTES
 
 MOST_DEFERRED_STEPS = 16
 """A longer chain is computed and put on disk, so that no step is repeated without bound."""
 SPILLED_BYTES = 1 << 18
+COMPILED_FROM_BYTES = 1 << 23
+"""NumPy is through with less than this before the compiled kernels would be loaded."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,8 @@ class Call:
 
 class Computer:
     def __init__(self, mode: Mode, weights: Sequence[int] = (), nodes: int = 0) -> None:
-        self.kernels = Kernels(mode)
+        self.kernels = Kernels("numpy" if mode == "auto" else mode)
+        self._mode, self._chained, self._bytes = mode, self.kernels.chained(), 0
         self.limits = Limits(weights, nodes)
         self.computed: dict[str, Counter[str]] = {"numba": Counter(), "numpy": Counter()}
         self._spill: DataFile | None = None
@@ -69,6 +73,7 @@ class Computer:
             if shape is not None and math.prod(shape) == first.constant.size:
                 return [of_constant(first.constant.reshaped(shape), results[0].layout)]
         largest, work = self.limits.estimate(op, inputs, attrs, results)
+        self._expect(largest)
         if largest > SMALL_BYTES and self._can_defer(op, operands, attrs, results):
             self.limits.charge(work)
             return self._deferred(op, operands, attrs, results, work)
@@ -84,6 +89,12 @@ class Computer:
         computed = Evaluator(self.kernels, self.limits.guard()).call(node, header, values)
         return self._facts(op, results, computed, compiled=self.kernels.compiled_calls > calls)
 
+    def _expect(self, size: int) -> None:
+        """Deferred calls share the kernels, so the earlier ones change over too."""
+        self._bytes += size if size >= LARGE_BYTES else 0
+        if self._bytes >= COMPILED_FROM_BYTES:
+            self.kernels.mode = self._chained.mode = self._mode
+
     def run(self, op: Op, node: Node, operands: Operands, results: list[Fact]) -> list[Fact]:
         """Call the op's kernel now, whatever that costs."""
         calls = self.kernels.compiled_calls
@@ -98,6 +109,7 @@ class Computer:
 
     def derive(self, op: Op, operands: Sequence[Constant], like: Constant) -> Constant:
         """For rules: the result of an op that cannot fail, with the type of `like`."""
+        self._expect(like.nbytes)
         facts = list(map(of_constant, operands))
         [result] = self._deferred(op, facts, {}, [of_constant(like)], 2 * like.nbytes)
         constant: Constant = result.content
@@ -146,7 +158,7 @@ class Computer:
         chains = bool(op.role(roles.Chained))
         constants, facts = [x and x.constant for x in operands], []
         for output, result in enumerate(results):
-            kernels = self.kernels.chained() if chains else self.kernels
+            kernels = self._chained if chains else self.kernels
             call: Any = partial(
                 Deferred, Call(op, kernels, attrs, output), constants, chains=chains
             )

@@ -72,7 +72,7 @@ class Inference:
         return [UNKNOWN] * len(node.outputs)
 
     def _outputs(self, graph: Graph, node: Node, inputs: Operands) -> list[Fact]:
-        if function := shared_function(node):
+        if node.function and (function := shared_function(node)):
             self.analyzer.calls_left -= 1 + len(function.body.digraph) // _NODES_PER_CALL
             is_entered = self.analyzer.calls_left >= 0 and not function.is_recursive
             returned = is_entered and self.body(function.body, (), [x for x in inputs if x])
@@ -87,11 +87,12 @@ class Inference:
             return [*(results or ()), *[UNKNOWN] * len(node.outputs)]
         if (op := lookup(node, graph.header)) is None:
             return [self.analyzer.symbols.believed(graph, value) for value in node.outputs]
-        bodies, arity = None, len(node.operands)
+        bodies = None
         if node.bodies:
-            given = self.body_inputs(op, node, inputs)
+            given, arity = self.body_inputs(op, node, inputs), len(node.operands)
             bodies = {n: self.body(g, inputs[arity:], given[n]) for n, g in node.bodies.items()}
-        found = self.analyzer.analyse(op, node, inputs[:arity], bodies)
+            inputs = inputs[:arity]
+        found = self.analyzer.analyse(op, node, inputs, bodies)
         if isinstance(found.problem, Invalid):
             raise Invalid(*found.problem.args)
         return found.facts

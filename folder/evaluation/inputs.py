@@ -11,7 +11,7 @@ from folder.ir.constants import Constant, InMemory
 from folder.ir.errors import FolderError, unknown_name
 from folder.ir.facts import Type, of_constant
 from folder.ir.graph import Graph
-from folder.ir.nodes import CONSTANT, NO_ATTRS, Node, Port, Value
+from folder.ir.nodes import CONSTANT, NO_ATTRS, STRUCTURE, Node, Port, Value
 from folder.ops.dialect import Dialect
 from folder.ops.registry import dialect_of
 
@@ -48,8 +48,8 @@ def specialize_inputs(
     for value, constant in frozen.items():
         node = value.node
         graph.set_inputs(node, [])
-        node.op_type, node.attrs = CONSTANT, NO_ATTRS
-        node.size = dialect.constant_bytes(value.name, constant)
+        node.set_op(STRUCTURE, CONSTANT)
+        node.attrs, node.size = NO_ATTRS, dialect.constant_bytes(value.name, constant)
         value.fact, value.declared = of_constant(constant), None
     graph.inputs = [v for v in graph.inputs if not (v.node.is_op or v.node.is_constant)]
     for value in graph.inputs if pinned else ():
@@ -80,7 +80,8 @@ def _become_identity(graph: Graph, value: Value, dialect: Dialect) -> None:
     node: Node = value.node
     default: Any = node.inputs[0]
     if identity := dialect.identity(default):
-        node.domain, node.op_type, node.attrs = dialect.domain, identity.op_type, identity.attrs
+        node.set_op(dialect.domain, identity.op_type)
+        node.attrs = identity.attrs
         node.version, node.edited, value.declared = dialect.version, True, None
 
 

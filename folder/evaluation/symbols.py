@@ -16,6 +16,7 @@ class Symbols:
         self.trusted = trusted
         """Input dims of one name are one size."""
         self.by_name: dict[str, Dim] = {}
+        self._positive: dict[Dim, Dim] = {}
         self._owners: dict[Dim, Value] = {}
         self.outlived_proof = False
         """Whether a dim has outlived the operand that showed it."""
@@ -26,6 +27,12 @@ class Symbols:
             if isinstance(dim, str) and dim not in self.by_name:
                 self.by_name[dim] = dims.symbol(dim)
         return with_symbols(self._of_type(declared))
+
+    def positive(self, dim: Dim) -> Dim:
+        """The symbol for an input's `dim` where it cannot be 0."""
+        if dim not in self._positive:
+            self._positive[dim] = dims.symbol(dims.name_of(dim), low=1)
+        return self._positive[dim]
 
     def adopt(self, facts: Iterable[Fact]) -> None:
         """Let the names of these inputs' dims stand for them, now that they have other bounds."""
@@ -47,9 +54,10 @@ class Symbols:
     def completed(self, value: Value, fact: Fact) -> Fact:
         """A new fact for `value`. An unknown dim stays what it was, or else gets a symbol."""
         fact = fact._replace(source=None) if fact.source else fact
-        if (complete := with_symbols(fact, value.fact)) is fact:
+        if not fact.shape or None not in fact.shape:
             return fact
-        for said, dim in zip(fact.shape or (), complete.shape or ()):
+        complete = with_symbols(fact, value.fact)
+        for said, dim in zip(fact.shape, complete.shape or ()):
             if said is None and value.fact.rank != fact.rank:
                 self._owners[dim] = value
             elif said is None and self._owners.get(dim) is not value:
@@ -57,4 +65,4 @@ class Symbols:
         return complete
 
     def forget(self) -> None:
-        self.by_name, self._owners, self.outlived_proof = {}, {}, False
+        self._owners, self.outlived_proof = {}, False

@@ -27,8 +27,10 @@ def infer_outputs(op: Op, operands: Operands, attrs: Mapping[str, Any], count: i
     """The facts of `count` outputs, with None for unknown dims."""
     inferred = op.infer(*operands, **attrs)
     results = [inferred] if isinstance(inferred, Fact) else list(inferred)
-    results = [fact if _is_modest(fact.shape) else Fact(fact.dtype) for fact in results]
-    if op.trace and results and results[0].content is None and _is_small_integer(results[0]):
+    for at, fact in enumerate(results):
+        if fact.shape and not _is_modest(fact.shape):
+            results[at] = Fact(fact.dtype)
+    if op.trace and results and results[0].content is None and results[0].elements is not None:
         results = _traced(op, operands, attrs, results)
     return results if len(results) == count else (results + [UNKNOWN] * count)[:count]
 
@@ -37,15 +39,12 @@ def is_pure(op: Op, operands: Operands, attrs: Mapping[str, Any]) -> bool:
     return op.pure if isinstance(op.pure, bool) else op.pure(*operands, **attrs)
 
 
-def _is_modest(shape: Shape | None) -> bool:
+def _is_modest(shape: Shape) -> bool:
     """A few nodes can square a size or double a rank, again and again."""
-    if not shape:
-        return True
-    return len(shape) <= MAX_RANK and not any(type(d) is int and d >= 1 << 63 for d in shape)
-
-
-def _is_small_integer(fact: Fact) -> bool:
-    return fact.elements is not None
+    for dim in shape:
+        if type(dim) is int and dim >= 1 << 63:
+            return False
+    return len(shape) <= MAX_RANK
 
 
 def _traced(

@@ -1,6 +1,6 @@
 """Which nodes the rules have been tried on in vain, so that they wait until something changes."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import get_args
 
 from folder.folding.editor import Listener
@@ -24,8 +24,10 @@ class Attempts(Listener):
         self._graph, self._worklist = graph, worklist
         self._failed: dict[Phase, dict[Node, SkipReason | None]] = {p: {} for p in get_args(Phase)}
         self._watchers: Watchers = {}
-        self._counters: dict[Phase, Watchers] = {"main": {}, "late": {}}
-        """Those that depend on a node's readers."""
+        self._counters: Watchers = {}
+        """Those that depend on a node's losing readers."""
+        self._late_counters: Watchers = {}
+        """Those that depend on its gaining any too."""
         self.facts_weaken = False
         """Set while facts are worked out anew from weaker premises, which helps no rule."""
 
@@ -39,46 +41,52 @@ class Attempts(Listener):
         seen = {node, *scope.looked_at}
         for each in seen:
             self._watchers.setdefault(each, []).append(watcher)
-        counters = self._counters["late" if phase == "late" else "main"]
+        counters = self._late_counters if phase == "late" else self._counters
         for each in seen if phase == "late" else set(scope.counted):
             counters.setdefault(each, []).append(watcher)
 
-    def _changed(self, node: Node, watchers: Watchers | None = None) -> None:
-        for watcher, phase in (self._watchers if watchers is None else watchers).pop(node, ()):
+    def _changed(self, node: Node, watchers: Watchers) -> None:
+        for watcher, phase in watchers.pop(node, ()):
             if watcher in self._failed[phase]:
                 del self._failed[phase][watcher]
                 if phase != "late":  # Those have rounds of their own.
                     self._worklist.extend([watcher])
 
-    def _recount(self, nodes: Iterable[Node], watchers: Watchers) -> None:
+    def _recount(self, node: Node, watchers: Watchers) -> None:
         """Of a constant, rules only ask whether it has a single reader."""
-        for node in filter(watchers.__contains__, nodes):
-            most = _MOST_READERS if node.is_op else 2
-            if node not in self._graph or self._graph.fan_out(node) <= most:
-                self._changed(node, watchers)
+        most = _MOST_READERS if node.is_op else 2
+        if node not in self._graph or self._graph.fan_out(node) <= most:
+            self._changed(node, watchers)
 
     def learned(self, node: Node) -> None:
-        if not self.facts_weaken:
-            self._changed(node)
+        if node in self._watchers and not self.facts_weaken:
+            self._changed(node, self._watchers)
 
     def lost_readers(self, nodes: Collection[Node]) -> None:
-        for watchers in self._counters.values():
-            self._recount(nodes, watchers)
+        for node in nodes:
+            if node in self._counters:
+                self._recount(node, self._counters)
+            if node in self._late_counters:
+                self._recount(node, self._late_counters)
 
     def added(self, node: Node) -> None:
         self.facts_weaken = False
-        self._changed(node)
-        self._recount(self._graph.predecessors(node), self._counters["late"])
+        self.withdrawn(node)
+        for source in self._graph.predecessors(node) if self._late_counters else ():
+            if source in self._late_counters:
+                self._recount(source, self._late_counters)
 
     def withdrawn(self, node: Node) -> None:
-        self._changed(node)
+        if node in self._watchers:
+            self._changed(node, self._watchers)
 
     def moved(self, uses: Sequence[tuple[Node, int, Value]]) -> None:
         for reader, position, _ in uses:
-            self._changed(reader)
-            self._recount([reader.inputs[position].node], self._counters["late"])  # type: ignore[union-attr]
-        self.lost_readers({old.node for _, _, old in uses})
+            self.withdrawn(reader)
+            if (new := reader.inputs[position]) and new.node in self._late_counters:
+                self._recount(new.node, self._late_counters)
+        self.lost_readers([old.node for _, _, old in uses])
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:
-        self._changed(source)
-        self._changed(target)
+        self.withdrawn(source)
+        self.withdrawn(target)

@@ -117,7 +117,7 @@ def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Control
         Names(nodes, dialect),
         Budget(graph, nodes, dialect, options),
         Journal(controls.stop_after),
-        index_of(tuple(rules), graph.header.dialect),
+        index_of(tuple(rules), type(dialect)),
         steps,
         options.absorb,
         controls,

@@ -97,6 +97,21 @@ class Editor:
         for old in (old for old, new in pairs.items() if old.name == new.name):
             self.rename(old, self.names.values.fresh(old.name))
 
+    def replace_constants(self, nodes: Sequence[Node], pairs: Mapping[Value, Value]) -> None:
+        """`replace_uses` for many constants at once, among the `nodes` of a graph without edges."""
+        uses = []
+        for node in nodes:
+            for at, old in enumerate(node.inputs):
+                if old and old in pairs:
+                    node.inputs[at] = old.replacement = pairs[old]
+                    uses.append((node, at, old))
+        for listener in self._listeners:
+            listener.moved(uses)
+        for old in pairs:
+            for listener in self._listeners:
+                listener.withdrawn(old.node)
+        self.graph.remove_all({old.node for old in pairs})
+
     def move_uses(
         self, node: Node, pairs: Mapping[Value, Value], spare: Node | None = None
     ) -> None:
@@ -157,9 +172,10 @@ class Editor:
     ) -> None:
         """Dead-code elimination, from these nodes back. The `succeeded` live on in new nodes."""
         graph, is_removable = self.graph, self.scope.policy.is_removable
-        unread = {
-            n: cause for n in nodes if n in graph and not graph.fan_out(n) and is_removable(n)
-        }
+        unread = {}
+        for node in nodes:
+            if graph.is_unread(node) and is_removable(node):
+                unread[node] = cause
         for node, reader in [*unread.items(), *self.scope.dead_after(unread)] if unread else ():
             if node in succeeded:
                 self.erase(node)

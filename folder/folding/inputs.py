@@ -14,7 +14,7 @@ from folder.rewriting.scope import Scope
 
 
 class InputFacts:
-    """In a body it only fills the worklist."""
+    """In a body it does nothing."""
 
     def __init__(
         self, shared: Shared, scope: Scope, worklist: Worklist, bodies: Bodies, attempts: Attempts
@@ -27,12 +27,25 @@ class InputFacts:
         self._declared: Facts = {}
 
     def start(self) -> None:
-        for value in () if self._is_body else self.graph.inputs:
-            value.fact = self.symbols.of_input(value)
-        self._declared = {value: value.fact for value in self.graph.inputs}
-        self._inlined, self._events = -1, len(self.shared.journal.events)
-        self.worklist.start(self.graph.nodes())
-        self.rule_out_empty_inputs()
+        if not self._is_body:
+            self._declared = {value: self.symbols.of_input(value) for value in self.graph.inputs}
+            self._set(self._declared)
+            self._events = len(self.shared.journal.events)
+            self.rule_out_empty_inputs()
+
+    def _set(self, facts: Facts) -> bool:
+        changed = [
+            x for x, fact in facts.items() if x.fact is UNKNOWN or fact.shape != x.fact.shape
+        ]
+        for x in changed:
+            x.fact = facts[x]
+            self.worklist.extend(self.graph.successors(x.node))
+        self.symbols.adopt(x.fact for x in changed)
+        return bool(changed)
+
+    def _without_zeros(self, facts: Facts) -> Facts:
+        self._inlined, analyzer = self.bodies.inliner.count, self.shared.analyzer
+        return without_refused_zeros(self.graph, analyzer, facts) if self._rules_out else facts
 
     def rule_out_empty_inputs(self) -> bool:
         """Raise to 1 the lower bound of each input dim that the model refuses to be 0.
@@ -40,25 +53,23 @@ class InputFacts:
         This matters most to Reshape, whose 0 and -1 mean something else for an empty tensor. It is
         asked at the start, and again once inlining has shown more nodes that always run.
         """
-        if not self._rules_out or self._inlined == self.bodies.inliner.count:
+        if self._is_body or self._inlined == self.bodies.inliner.count:
             return False
-        self._inlined, inputs = self.bodies.inliner.count, {x: x.fact for x in self.graph.inputs}
-        facts = without_refused_zeros(self.graph, self.shared.analyzer, inputs)
-        changed = [x for x, fact in facts.items() if fact.shape != x.fact.shape]
-        for x in changed:
-            x.fact = facts[x]
-            self.worklist.extend(self.graph.successors(x.node))
-        self.symbols.adopt(x.fact for x in changed)
-        return bool(changed)
+        return self._set(self._without_zeros({x: x.fact for x in self.graph.inputs}))
 
     def forget_stale_facts(self) -> bool:
-        """What is known at the end must follow from the folded model alone."""
+        """What is known at the end must follow from the folded model alone.
+
+        The proof starts from the declarations, or two bounds could each rest on the other.
+        """
         if self._is_body or self._events == len(self.shared.journal.events):
             return False
-        bounds = self._other_bounds() if self._rules_out else []
-        if not (self.symbols.outlived_proof or bounds):
+        self._events, facts = len(self.shared.journal.events), self._without_zeros(self._declared)
+        pairs = (pair for x in facts for pair in zip(x.fact.shape or (), facts[x].shape or ()))
+        changed = [new for old, new in pairs if old != new]
+        if not (self.symbols.outlived_proof or changed):
             return False
-        self.attempts.facts_weaken = not any(bounds)
+        self.attempts.facts_weaken = not any(map(dims.is_positive, changed))
         self.symbols.forget()
         self.bodies.forget()
         self.shared.failing.clear()
@@ -67,18 +78,9 @@ class InputFacts:
             if not node.is_constant and not self._is_known_only_by_a_rule(node):
                 for value in node.outputs:
                     value.fact = UNKNOWN
-        self.start()
+        self.worklist.start([node for node in self.graph.nodes() if not node.is_constant])
+        self._set(facts)
         return True
 
     def _is_known_only_by_a_rule(self, node: Node) -> bool:
         return node in self.shared.histories and lookup(node, self.graph.header) is None
-
-    def _other_bounds(self) -> list[bool]:
-        """For each input dim whose fact the graph no longer agrees with: whether it refuses 0.
-
-        The proof starts from the declarations, or two bounds could each rest on the other.
-        """
-        facts = without_refused_zeros(self.graph, self.shared.analyzer, self._declared)
-        pairs = (pair for x in facts for pair in zip(x.fact.shape or (), facts[x].shape or ()))
-        bounds = (map(dims.is_positive, pair) for pair in pairs)
-        return [new for old, new in bounds if old != new]

@@ -1,21 +1,24 @@
 """Common-subexpression elimination: values that are equal by their node, bytes or elements."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from itertools import chain
 
 import numpy as np
 
 from folder.evaluation.analysis import frozen
-from folder.folding.replacer import Replacer
+from folder.folding.replacer import Replacer, how_known
 from folder.folding.worklist import Worklist
-from folder.ir.constants import SMALL_BYTES, Constant, Deferred, Span
-from folder.ir.facts import Elements
+from folder.ir.constants import SMALL_BYTES, Constant, Deferred, InMemory, Span
+from folder.ir.facts import Elements, Fact
 from folder.ir.nodes import Node, Value
 from folder.ops.op import Op
 
 _COMPARED_WORK = 1 << 24
 _COMPARED_SOURCE_BYTES = 4 * SMALL_BYTES
-_SAMPLE_BYTES = 256
+_SAMPLE_BYTES = _FEW_BYTES = 256
+_EQUAL = "an equal constant"
 
 
 class Merger:
@@ -61,14 +64,35 @@ class Merger:
             self.replacer.with_values(second, pairs, "merged", why, "merge-calls")
         return node not in self.graph
 
+    def merge_literals(self, nodes: list[Node]) -> None:
+        """Exporters spell a few small constants thousands of times, which a reader decodes once.
+
+        Those are merged before the graph has edges, at a fraction of what an edit costs.
+        """
+        graph, journal = self.graph, self.replacer.journal
+        firsts, pairs = dict[Fact, Value](), dict[Value, Value]()
+        if graph.has_edges or "merge-constants" not in self.steps:
+            return
+        uses = Counter(chain.from_iterable([node.inputs for node in nodes]))
+        named = {*graph.outputs, *(x for node in nodes if node.bodies for x in node.captures)}
+        for node in nodes:
+            if node.is_constant and (x := node.outputs[0]) in uses and x.fact.content is not None:
+                if x in named or self.scope.policy.is_kept(node):
+                    continue
+                first = firsts.setdefault(x.fact, x)
+                is_free = (len(first.name) - len(x.name)) * uses[x] <= node.size
+                if first is not x and is_free and journal.may_edit:
+                    pairs[x] = first
+                    journal.record(node, "merged", _EQUAL, first, "merge-constants")
+        self.replacer.editor.replace_constants(nodes, pairs)
+
     def merge_constant(self, node: Node) -> None:
         """Keys get dearer step by step, and a step is taken only where the last one collides."""
         if (constant := node.outputs[0].fact.constant) is None or self.scope.policy.is_kept(node):
             return
         if self.scope.is_terminal(node) or "merge-constants" not in self.steps:
             return
-        key: Hashable = (constant.dtype, constant.shape, node.outputs[0].fact.layout)
-        key = (key, self._waits(node))
+        key = self._kind(node, constant)
         for depth, fingerprint in enumerate(_fingerprints(constant)):
             key = (key, fingerprint)
             other = self._constants.setdefault(key, node)
@@ -88,9 +112,26 @@ class Merger:
                 self._constants[key] = first
                 pairs = {second.outputs[0]: first.outputs[0]}
                 if self._waits(first) == self._waits(second):
-                    why = "an equal constant"
-                    self.replacer.with_values(second, pairs, "merged", why, "merge-constants")
+                    self.replacer.with_values(second, pairs, "merged", _EQUAL, "merge-constants")
                 return
+
+    def merge_result(self, node: Node) -> bool:
+        """Fold a node to a small constant that exists, which saves making one and merging it."""
+        if len(node.outputs) > 1 or self.scope.anchors or "merge-constants" not in self.steps:
+            return False
+        [value] = node.outputs
+        if not isinstance(constant := value.fact.content, InMemory) or constant.nbytes > _FEW_BYTES:
+            return False
+        other = self._constants.get((self._kind(node, constant), frozen(constant.array)))
+        if other is None or other not in self.graph or other.order > node.order:
+            return False
+        if other.outputs[0] in node.inputs:
+            return False  # It may go, and then the result keeps its own name.
+        pairs = {value: other.outputs[0]}
+        return self.replacer.with_values(node, pairs, "folded", how_known(node), None)
+
+    def _kind(self, node: Node, constant: Constant) -> Hashable:
+        return constant.dtype, constant.shape, node.outputs[0].fact.layout, self._waits(node)
 
     def _descend(self, node: Node, key: Hashable, depth: int) -> bool:
         """File `node` under its next fingerprint, if it has one."""
@@ -135,16 +176,13 @@ class Merger:
         return frozenset(self.graph.controls(node)) if self.scope.anchors else None
 
 
-def _fingerprints(constant: Constant, skip: int = 0) -> Iterator[Hashable]:
+def _fingerprints(constant: Constant, skip: int = 0) -> Iterable[Hashable]:
     """Ever dearer summaries. The last is equal only for equal bytes."""
-    steps: list[Callable[[], Hashable]]
-    if constant.dtype.hasobject or constant.nbytes <= SMALL_BYTES:
-        steps = [lambda: frozen(constant.read())]
-    elif isinstance(constant, Deferred) and not _is_worth_computing(constant):
-        steps = [lambda: constant]
-    else:
-        steps = [lambda: None, lambda: _sample(constant), lambda: _digest(constant)]
-    return (step() for step in steps[skip:])
+    if constant.nbytes <= SMALL_BYTES or constant.dtype.hasobject:
+        return () if skip else (frozen(constant.read()),)
+    if isinstance(constant, Deferred) and not _is_worth_computing(constant):
+        return (constant,)[skip:]
+    return (step(constant) for step in (lambda _: None, _sample, _digest)[skip:])
 
 
 def _is_worth_computing(constant: Deferred) -> bool:

@@ -14,6 +14,13 @@ TOO_OLD = SkipReason("policy", "the model's version is too old to store its resu
 _RENAMING_BYTES = 4
 
 
+def how_known(node: Node) -> str:
+    for value in node.inputs:
+        if value and not value.fact.known:
+            return "known from shapes"
+    return "computed"
+
+
 class Replacer:
     """It asks the budget, records the change and edits. A method returns whether it did."""
 
@@ -28,7 +35,7 @@ class Replacer:
         return False
 
     def with_values(
-        self, node: Node, pairs: Mapping[Value, Value], outcome: Outcome, why: str, rule: str
+        self, node: Node, pairs: Mapping[Value, Value], outcome: Outcome, why: str, rule: str | None
     ) -> bool:
         """Let values that exist stand for outputs of `node`."""
         editor, graph, new = self.editor, self.graph, next(iter(pairs.values()))
@@ -38,19 +45,21 @@ class Replacer:
         if anchors and outcome != "merged" and not anchors.allows_bypass(node, pairs.values()):
             return self._with_identity(node, new, outcome, why, rule)
         nameless = editor.nameless(node, pairs)
-        if nameless and (node.is_constant or any(pairs[old].fact.constant for old in nameless)):
-            return False  # Better written as a constant.
-        identities = [self.dialect.identity(pairs[old]) for old in nameless]
-        is_identity = any(each and each.op_type == node.op_type for each in identities)
-        if is_identity and (node.inputs != [new] or graph.fan_out(node) == 1):
-            return self.refuse(node, _NAMES_AN_OUTPUT if node.inputs == [new] else None)
         cost = self.sizes.of_replacing(node, pairs, nameless)
         cost += _RENAMING_BYTES * len(pairs) if len(pairs) < len(node.outputs) else -node.size
-        cost += self.sizes.of_new(filter(None, identities)) + sum(len(x.name) for x in nameless)
+        is_identity = False
+        if nameless:  # Each keeps its name by an Identity.
+            if node.is_constant or any(pairs[old].fact.constant for old in nameless):
+                return False  # Better written as a constant.
+            identities = list(filter(None, (self.dialect.identity(pairs[x]) for x in nameless)))
+            is_identity = any(each.op_type == node.op_type for each in identities)
+            if is_identity and (node.inputs != [new] or graph.fan_out(node) == 1):
+                return self.refuse(node, _NAMES_AN_OUTPUT if node.inputs == [new] else None)
+            if len(identities) < len(nameless) or self.has_unnamed_outputs(node):
+                return self.refuse(node, _NAMES_AN_OUTPUT)
+            cost += self.sizes.of_new(identities) + sum(len(x.name) for x in nameless)
         if refusal := self.sizes.budget.refusal(cost):
             return self.refuse(node, refusal)
-        if not all(identities) or (nameless and self.has_unnamed_outputs(node)):
-            return self.refuse(node, _NAMES_AN_OUTPUT)
         self.journal.record(node, outcome, why, new, rule)
         if is_identity:
             editor.move_uses(node, pairs, spare=graph.sink)
@@ -62,7 +71,9 @@ class Replacer:
         """Where values are named after their nodes, no other node can be called `name:1`."""
         return self.dialect.values_name_nodes and len(node.outputs) > 1
 
-    def _with_identity(self, node: Node, x: Value, outcome: Outcome, why: str, rule: str) -> bool:
+    def _with_identity(
+        self, node: Node, x: Value, outcome: Outcome, why: str, rule: str | None
+    ) -> bool:
         """Control edges need a node to hold on to."""
         identity = self.dialect.identity(x) if len(node.outputs) == 1 and node.is_op else None
         if identity is None or (identity.op_type, [x]) == (node.op_type, node.inputs):
@@ -93,9 +104,7 @@ class Replacer:
             return self.refuse(node, _NAMES_AN_OUTPUT)
         if not all(budget.can_store(x.fact.content, in_body=self.scope.is_body) for x in values):
             return self.refuse(node, TOO_OLD)
-        from_values = all(value is None or value.fact.known for value in node.inputs)
-        why = "computed" if from_values else "known from shapes"
-        self.journal.record(node, "folded", why, values[0], None)
+        self.journal.record(node, "folded", how_known(node), values[0], None)
         pairs = {old: constant_node(old.name, old.fact.content).outputs[0] for old in values}
         for old, new in pairs.items():
             new.fact, new.node.size, new.node.meta = (

@@ -1,6 +1,7 @@
 """Trying the rules on a node, and making sure that they come to an end."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from folder.folding.applying import Application
 from folder.folding.attempts import Attempts
@@ -35,8 +36,10 @@ class Rewriter:
             for phase in ("main", "late") if self._phase == "first" else ("late",):
                 if phase in candidates:
                     self._waiting[phase][node] = None
-            if self._phase in candidates:
-                self._try(node, candidates[self._phase], self._phase)
+            if node in (failed := self.attempts.failed(self._phase)):
+                self.replacer.refuse(node, failed[node])
+            elif self._phase in candidates and (found := _possible(node, candidates[self._phase])):
+                self._try(node, found, self._phase)
 
     def start_main_rules(self) -> bool:
         self._phase, waiting, self._waiting["main"] = "main", self._waiting["main"], {}
@@ -47,18 +50,20 @@ class Rewriter:
         """One round, over the nodes around which something has changed."""
         self.scope.indexes.clear()
         graph, ops, changed = self.scope.graph, self.scope.policy.pure, False
-        self._waiting["late"] = {n: None for n in self._waiting["late"] if n in graph and n.is_op}
-        for node in sorted(self._waiting["late"], key=lambda each: each.order):
-            if node in graph and (op := ops.get(node)):
-                changed |= self._try(node, self.index.candidates(node, op).get("late", ()), "late")
+        waiting, failed = self._waiting["late"], self.attempts.failed("late")
+        for node in sorted(waiting, key=attrgetter("order")):
+            if not (node in graph and node.outputs and (op := ops.get(node))):
+                del waiting[node]
+            elif node in failed:
+                self.replacer.refuse(node, failed[node])
+            elif candidates := _possible(node, self.index.candidates(node, op).get("late", ())):
+                changed |= self._try(node, candidates, "late")
+            else:
+                del waiting[node]  # Until its next visit.
         return changed
 
     def _try(self, node: Node, candidates: Sequence[Candidate], phase: Phase) -> bool:
         reasons = self.replacer.journal.reasons
-        if node in (failed := self.attempts.failed(phase)):
-            return self.replacer.refuse(node, failed[node])
-        if not (candidates := [(r, x) for r, x in candidates if r.may_match(node)]):
-            return False
         self.scope.looked_at, self.scope.counted = [], []
         self.scope.look_into(node)
         reason: SkipReason | None = None
@@ -91,3 +96,7 @@ class Rewriter:
             return False
         self.histories.update(dict.fromkeys([root, *proposal.nodes], history))
         return True
+
+
+def _possible(node: Node, candidates: Sequence[Candidate]) -> list[Candidate]:
+    return [each for each in candidates if each[0].may_match(node)]

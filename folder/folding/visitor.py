@@ -15,7 +15,7 @@ from folder.folding.replacer import Replacer
 from folder.folding.rewriter import Rewriter
 from folder.folding.shared import Shared
 from folder.folding.worklist import Worklist
-from folder.ir.facts import UNKNOWN, Elements, Fact, Poisoned
+from folder.ir.facts import UNKNOWN, Fact, Poisoned
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
@@ -60,7 +60,10 @@ class Visitor:
             self.rewriter.apply_late_rules,
             self.inputs.forget_stale_facts,
         )
-        self.editor.remove_dead(self.graph.nodes())
+        self.worklist.start(nodes := self.graph.nodes())
+        self.merger.merge_literals(nodes)
+        self.editor.remove_dead(nodes)
+        del nodes  # It would keep what is removed in memory.
         self.inputs.start()
         progress = self.shared.controls.progress
         while True:
@@ -73,58 +76,63 @@ class Visitor:
 
     def visit(self, node: Node) -> None:
         graph, policy = self.graph, self.scope.policy
-        if self.scope.anchors:
+        if anchors := self.scope.anchors:
             if self.journal.may_edit:
                 self.editor.skip_idle_controls(node)
-            if self.scope.anchors.update(node):
+            if anchors.update(node):
                 self.worklist.extend(graph.successors(node))
-        if not graph.fan_out(node) and policy.is_removable(node):
+        if graph.is_unread(node) and policy.is_removable(node):
             self.editor.remove_dead([node])
         elif node.is_constant:
             self.merger.merge_constant(node)
         elif node.is_op:
             self.journal.reasons.pop(node, None)
-            op = lookup(node, graph.header)
-            if op is None:
-                self._visit_unknown_op(node, policy.kept(node))
-            else:
+            if op := lookup(node, graph.header):
                 self._visit_op(node, op, policy.kept(node, op))
-            if node in graph and not graph.fan_out(node):
+            else:
+                self._visit_unknown_op(node, policy.kept(node))
+            if graph.is_unread(node):
                 self.editor.remove_dead([node])  # The visit may have shown that it has no effects.
 
     def _visit_op(self, node: Node, op: Op, kept: SkipReason | None) -> None:
-        if node.bodies:
-            if (folded := self.bodies.fold(node, op, may_inline=not kept)) is None:
-                return
+        if not node.bodies:
+            found = self.shared.analyzer.analyse(op, node, self.scope.facts(node))
+        elif folded := self.bodies.fold(node, op, may_inline=not kept):
             found, kept = folded[0], kept or folded[1]
         else:
-            found = self.shared.analyzer.analyse(op, node, self.scope.facts(node))
-        if reason := kept or self._problem(node, found):
+            return
+        if kept or found.problem or not found.pure:
             self._learn(node, [fact.without_content() for fact in found.facts])
-            self.journal.reasons[node] = reason
+            self.journal.reasons[node] = kept or self._problem(node, found)
             return
         if node not in self.scope.policy.pure:  # Only now may rules look into it.
             self.scope.policy.pure[node] = op
             self.attempts.learned(node)
         if self._bypass(node, found) or self.merger.merge_call(node, op):
             return
-        if not all(value.fact.known for value in node.outputs):  # What is known is final.
-            is_gate = op.role(roles.Gate)  # Which of its operands are alive is not known.
-            self._learn(node, found.facts if is_gate else self._computed(node, op, found.facts))
-        contents = [value.fact.content for value in node.outputs]
-        if any(content is not None for content in contents):
-            if self.writer.offer(node):
-                return
-            if any(isinstance(x, Elements) for x in contents) and self.merger.merge_content(node):
-                return
-        if not op.role(roles.Gate):
+        is_gate = op.role(roles.Gate)  # Which of its operands are alive is not known.
+        for value in node.outputs:
+            if not value.fact.known:  # What is known is final.
+                self._learn(node, found.facts if is_gate else self._computed(node, op, found.facts))
+                break
+        for value in node.outputs:
+            if value.fact.content is not None:
+                merger = self.merger
+                if (
+                    merger.merge_result(node)
+                    or self.writer.offer(node)
+                    or merger.merge_content(node)
+                ):
+                    return
+                break
+        if not is_gate:
             self.rewriter.rewrite(node, op)
         elif "inline-branches" in self.shared.steps:
             resolve_gate(self.replacer, node, op)
 
-    def _problem(self, node: Node, found: Analysis) -> SkipReason | None:
+    def _problem(self, node: Node, found: Analysis) -> SkipReason:
         if found.problem is None:
-            return None if found.pure else IMPURE
+            return IMPURE
         if isinstance(found.problem, Invalid):
             self.shared.failing.add(node)
         fault = self.shared.dialect.malformation(node)
@@ -154,7 +162,7 @@ class Visitor:
     def _bypass(self, node: Node, found: Analysis) -> bool:
         """Let existing values stand for outputs, where the op says that they can."""
         pairs: dict[Value, Value] = {}
-        for value, answer in zip(node.outputs, found.answers):
+        for value, answer in zip(node.outputs, found.answers) if found.answers else ():
             if isinstance(answer, Same) and (operand := node.inputs[answer.operand]):
                 if answer.exact or self.shared.absorb:
                     pairs[value] = operand
@@ -173,8 +181,9 @@ class Visitor:
             if value and value.fact.content is None:
                 return results
         inputs, reasons = self.scope.facts(node), self.journal.reasons
-        if not all(fact.known or isinstance(fact.content, Poisoned) for fact in inputs if fact):
-            return results
+        for fact in inputs:
+            if fact and not (fact.known or isinstance(fact.content, Poisoned)):
+                return results
         self.shared.names.trace(node)
         if not all(fact.known or (fact.kind == "map" and fact.content) for fact in results):
             if op.compute is None:

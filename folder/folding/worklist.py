@@ -21,7 +21,7 @@ class Worklist(Listener):
         self._again: list[tuple[Any, int, Node]] = []
 
     def start(self, nodes: list[Node]) -> None:
-        """Add all of the graph's nodes, given in order, to the empty list."""
+        """Add many nodes, given in order, to the empty list."""
         if self._order or self._again:
             self.extend(nodes)
         else:

@@ -3,7 +3,6 @@
 import os
 import secrets
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -11,12 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from folder.ir import data_files
-from folder.ir.constants import Span
 from folder.ir.data_files import DataFile
 from folder.ir.errors import FolderError
 
 _LFS_POINTER = b"version https://git-lfs"
-_CHUNK_BYTES = 1 << 24
 
 
 @contextmanager
@@ -92,16 +89,3 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         except PermissionError:
             data_files.release(path)
             temporary.replace(path)
-
-
-def copy_span(span: Span, target: BinaryIO) -> None:
-    """File to file, so that the bytes never count as our memory."""
-    at, end = span.offset, span.offset + span.nbytes
-    target.flush()
-    while at < end:
-        count = min(end - at, _CHUNK_BYTES)
-        if sys.platform == "linux":
-            with span.file.descriptor(end) as source:
-                at += os.sendfile(target.fileno(), source, at, count)
-        else:
-            at += target.write(span.file.map(at, count).data)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
@@ -21,6 +21,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 MAX_ELEMENTS = 64
 """Integer tensors up to this size are followed element by element."""
 PLAIN = "ND"
+_INT = frozenset({int})
 
 
 class Type(NamedTuple):
@@ -64,14 +65,14 @@ class Poisoned:
     cause: str
 
 
-class Contents(ABC):
+class Contents:
     """What is known of a dialect's own container. Once all of it is, it is also the value."""
 
     kind: ClassVar[Kind]
 
     @property
-    @abstractmethod
-    def known(self) -> bool: ...
+    def known(self) -> bool:
+        raise NotImplementedError
 
     def outline(self) -> Contents | None:
         """What may still hold after a loop's step: sizes, say, but no items."""
@@ -103,7 +104,7 @@ class Fact(NamedTuple):
     @property
     def static_shape(self) -> tuple[int, ...] | None:
         shape: Any = self.shape
-        return shape if shape is not None and all(type(dim) is int for dim in shape) else None
+        return shape if shape is not None and _INT.issuperset(map(type, shape)) else None
 
     @property
     def constant(self) -> Constant | None:
@@ -112,30 +113,26 @@ class Fact(NamedTuple):
     @property
     def known(self) -> bool:
         """Whether all of the content is."""
-        if isinstance(self.content, Items):
-            return all(item.known for item in self.content.facts)
-        if isinstance(self.content, Constant):
-            return True
-        return (
-            self.content is not None and isinstance(self.content, Contents) and self.content.known
-        )
+        content = self.content
+        if content is None or isinstance(content, Constant):
+            return content is not None
+        if isinstance(content, Items):
+            return all(item.known for item in content.facts)
+        return isinstance(content, Contents) and content.known
 
     @property
     def elements(self) -> tuple[Dim | None, ...] | None:
         """The elements of a small integer or bool tensor, as far as they are known."""
         if isinstance(self.content, Elements):
             return self.content
-        shape = self.static_shape
-        if shape is None or self.dtype is None or self.dtype.kind not in "iub":
+        if self.dtype is None or self.dtype.kind not in "iub" or self.kind != "tensor":
             return None
-        size = 1
-        for dim in shape:
-            size *= dim
-        if size > MAX_ELEMENTS or self.kind != "tensor":
+        if (shape := self.static_shape) is None or (size := math.prod(shape)) > MAX_ELEMENTS:
             return None
         if not isinstance(self.content, Constant):
             return (None,) * size
-        return tuple(map(int, self.content.read().ravel().tolist()))
+        numbers = self.content.read().ravel().tolist()
+        return tuple(map(int, numbers) if self.dtype.kind == "b" else numbers)
 
     def has_dtype(self, dtype: DType | None) -> bool:
         return self.dtype is not None and dtype is not None and self.dtype == dtype

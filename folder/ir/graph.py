@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
@@ -87,6 +87,11 @@ class Graph:
     def _sources(self) -> Rows:
         return self._digraph.rows()[1]
 
+    @property
+    def has_edges(self) -> bool:
+        """They are made when one is first asked for."""
+        return not self._unlinked
+
     def _members(self) -> Collection[Node]:
         return self._unlinked or self._digraph
 
@@ -156,6 +161,10 @@ class Graph:
     def fan_out(self, node: Node) -> int:
         return len(self._readers[node])
 
+    def is_unread(self, node: Node) -> bool:
+        """Whether `node` is in the graph, and nothing reads it or waits for it."""
+        return not self._readers.get(node, True)
+
     def has_edge(self, source: Node, target: Node) -> bool:
         return target in self._readers[source]
 
@@ -205,6 +214,10 @@ class Graph:
 
     def remove(self, node: Node) -> None:
         self._digraph.delete(node)
+
+    def remove_all(self, nodes: Container[Node]) -> None:
+        """From a graph that has no edges yet."""
+        self._unlinked = [node for node in self._unlinked if node not in nodes]
 
     def set_inputs(self, node: Node, inputs: Iterable[Value | None]) -> None:
         if self._unlinked:

@@ -116,6 +116,7 @@ class Node:
     __slots__ = (
         *("name", "domain", "op_type", "version", "inputs", "outputs", "attrs"),
         *("bodies", "captured", "function", "order", "proto", "edited", "size", "meta", "graph"),
+        *("is_op", "is_constant"),
     )
 
     def __init__(
@@ -131,6 +132,8 @@ class Node:
         size: int = 0,
     ) -> None:
         self.name, self.domain, self.op_type, self.version = name, domain, op_type, version
+        self.is_op = domain != STRUCTURE
+        self.is_constant = op_type == CONSTANT and not self.is_op
         self.inputs = inputs
         """The operands, None where omitted, and then the values that the bodies capture."""
         # A list that grows keeps spare room, and most nodes have one output.
@@ -172,13 +175,9 @@ class Node:
                 return value.name
         return self.op_type
 
-    @property
-    def is_op(self) -> bool:
-        return self.domain != STRUCTURE
-
-    @property
-    def is_constant(self) -> bool:
-        return self.op_type == CONSTANT and self.domain == STRUCTURE
+    def set_op(self, domain: str, op_type: str) -> None:
+        self.domain, self.op_type, self.is_op = domain, op_type, domain != STRUCTURE
+        self.is_constant = op_type == CONSTANT and not self.is_op
 
     def twin(self) -> Node:
         """A copy without inputs. Only a constant's fact is copied, since the others are derived."""
@@ -197,8 +196,9 @@ class Node:
 
     def take_definition(self, new: Node) -> None:
         """Become `new`, but for the inputs, the order and the values of the outputs."""
-        self.name, self.domain, self.op_type = new.name, new.domain, new.op_type
-        self.version, self.attrs, self.function = new.version, new.attrs, new.function
+        self.set_op(new.domain, new.op_type)
+        self.name, self.version = new.name, new.version
+        self.attrs, self.function = new.attrs, new.function
         self.proto, self.edited, self.size, self.meta = new.proto, new.edited, new.size, new.meta
         self.bodies, self.captured = new.bodies, new.captured
         del self.outputs[len(new.outputs) :]

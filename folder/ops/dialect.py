@@ -61,7 +61,8 @@ class Dialect(ABC):
     def parameters(cls, op_type: str) -> tuple[float, set[str]] | None:
         """The most operands and all keywords that this op takes in any version."""
 
-    def translations(self, op_type: str) -> Sequence[str]:
+    @classmethod
+    def translations(cls, op_type: str) -> Sequence[str]:
         """The ops that mean what ONNX's `op_type` does. New nodes use the first."""
         return (op_type,)
 

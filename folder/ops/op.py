@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from folder.ir.constants import Constant
 from folder.ir.facts import Fact
@@ -21,6 +21,10 @@ Infer: TypeAlias = Callable[..., "Fact | Sequence[Fact]"]
 Compute: TypeAlias = Callable[..., Any]
 Hook: TypeAlias = Callable[..., "Answer | list[Answer]"]
 _R = TypeVar("_R", bound=Role)
+
+
+class _RoleLookup(Protocol):
+    def __call__(self, kind: type[_R], /) -> _R | None: ...
 
 
 class Invalid(Exception):
@@ -100,12 +104,14 @@ class Op:
     """Its functions also get `output_count`."""
     how: Literal["kernels", "function body", "reference", "type rule", "registered"] = "kernels"
 
-    def role(self, kind: type[_R]) -> _R | None:
-        found: _R | None = self._roles.get(kind)
-        return found
+    @cached_property
+    def role(self) -> _RoleLookup:
+        """`op.role(View)` is that role, or None. It is asked so often that it is a dict's `get`."""
+        return cast(_RoleLookup, self.kinds.get)
 
     @cached_property
-    def _roles(self) -> dict[type, Any]:
+    def kinds(self) -> dict[type[Role], Role]:
+        """Each role, under its class and under those that it inherits from."""
         return {kind: role for role in (Role(), *self.roles) for kind in type(role).__mro__}
 
     @cached_property

@@ -99,14 +99,16 @@ def agreed(candidates: Sequence[Dim]) -> Dim:
 
 
 def broadcast(*shapes: Partial | None) -> Partial | None:
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes):
+    if None in shapes:
         return None
-    distinct = [shape for shape in dict.fromkeys(known) if shape]
+    distinct = [shape for shape in dict.fromkeys(shapes) if shape]
     if len(distinct) <= 1:
         return distinct[0] if distinct else ()
     rank, result = max(map(len, distinct)), []
-    for column in zip(*((1,) * (rank - len(shape)) + shape for shape in distinct)):
+    for column in zip(*[(1,) * (rank - len(shape)) + shape for shape in distinct]):
+        if len(others := set(column) - {1}) <= 1:
+            result.append(others.pop() if others else 1)
+            continue
         try:
             size = dims.broadcast(*(dim for dim in column if dim is not None))
         except dims.NoBroadcast as error:

@@ -30,6 +30,7 @@ class RuleBuilder:
 
     def __init__(self, matcher: Matcher, root: Node) -> None:
         self._matcher, self._scope, self._root = matcher, matcher.scope, root
+        self._read = matcher.scope.analyzer.computer.read
 
     def op(
         self,
@@ -72,7 +73,7 @@ class RuleBuilder:
         raise Unspellable(f"this dialect has no {op_type}")
 
     def _operand(self, value: Value) -> Operand:
-        return Operand(self._scope.fact(value), value, self._scope.analyzer.computer.read)
+        return Operand(self._scope.fact(value), value, self._read)
 
     def _inferred(self, node: Node) -> Any:
         scope, analyzer = self._scope, self._scope.analyzer
@@ -104,7 +105,7 @@ class Builder(RuleBuilder):
         """For a new constant: the weight that it is named after."""
 
     def operand(self, value: Value | None) -> Any:
-        return value and self._operand(value)
+        return value and Operand(self.scope.fact(value), value, self._read)
 
     def operands(self, x: Operand) -> list[Any]:
         """Those of the producer of `x`."""

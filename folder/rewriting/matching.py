@@ -1,7 +1,8 @@
 """Finding the ways in which a pattern matches at a node."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from functools import lru_cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,47 +13,40 @@ from folder.ops.dialect import Dialect
 from folder.ops.families import inspected
 from folder.ops.op import Op
 from folder.ops.registry import lookup
-from folder.rewriting.patterns import ANY, Call, Either, Literal, Name, Named, Pattern
+from folder.rewriting.patterns import ANY, Call, Literal, Pattern, Term, Wildcard
 from folder.rewriting.rule import Rule
 from folder.rewriting.scope import Scope
 from folder_kernels import dtypes
 
 Operands = Sequence[Value | None]
+Bound = dict[str, Any]
+Match = tuple[Bound, tuple[Node, ...]]
+"""What the names stand for, and the nodes that the calls do, the root first."""
+_Goals = list[tuple[Pattern, Value | None]]
+"""What is still to be matched, the last first."""
 
 _UNREADABLE = object()
 """A keyword that is an operand here, and no constant."""
 
 
-class Match(NamedTuple):
-    bound: dict[str, Any]
-    nodes: tuple[Node, ...]
-    """Those that the pattern's calls stand for, the root first."""
-
-    def same(self, other: "Match") -> bool:
-        return self.nodes == other.nodes and _are_equal(self.bound, other.bound)
-
-
-def accepts(call: Call, dialect: Dialect, op: Op | None, domain: str, op_type: str) -> bool:
-    """Whether the call names this op. None is an op that folder does not know."""
-    if call.role:
-        return op is not None and op.role(call.role) is not None
-    if domain != (dialect.domain if call.domain is None else call.domain):
-        return False
-    if call.translated:
-        return op_type in dialect.translations(call.op_type)
-    return op_type == call.op_type
+@lru_cache(maxsize=1 << 12)
+def spellings(call: Call, dialect: type[Dialect]) -> frozenset[tuple[str, str]]:
+    """The domains and op types that a call without a role names."""
+    op_types = dialect.translations(call.op_type) if call.translated else [call.op_type]
+    return frozenset((dialect.domain if call.domain is None else call.domain, x) for x in op_types)
 
 
 class Matcher:
-    """Matches one rule at one node."""
+    """Matches one rule, by backtracking."""
 
     def __init__(self, scope: Scope, rule: Rule) -> None:
         self.scope, self.rule = scope, rule
 
     def matches(self, pattern: Pattern, root: Node) -> list[Match]:
         """Each distinct one. `pattern` is the rule's, or the part of it that can match here."""
-        found = self._value(pattern, root.outputs[0], Match({}, ()))
-        return [each for at, each in enumerate(found) if not any(map(each.same, found[:at]))]
+        self._found: list[Match] = []
+        self._solve([(pattern, root.outputs[0])], {}, ())
+        return self._found
 
     def op(self, node: Node) -> Op | None:
         """The op of a node that this rule may look into."""
@@ -68,81 +62,89 @@ class Matcher:
             return False
         return lookup(node, self.scope.graph.header) is None
 
-    def _value(self, pattern: Pattern, value: Value | None, match: Match) -> list[Match]:
-        if type(pattern) is Name:
-            return _bound(pattern.name, value, match) if value or pattern.optional else []
-        if type(pattern) is Call:
-            is_first = value is not None and value is value.node.outputs[0]
-            return self._call(pattern, value.node, match) if value and is_first else []
-        if type(pattern) is Named:
-            named = _bound(pattern.name, value, match)
-            return named and self._value(pattern.pattern, value, named[0])
-        if type(pattern) is Either:
-            return [m for option in pattern.options for m in self._value(option, value, match)]
-        number = cast(Literal, pattern).value
-        if value is None or number is None:
-            return [match] if value is number else []
-        return [match] if is_number(self.scope.fact(value), number) else []
+    def _solve(self, goals: _Goals, bound: Bound, nodes: tuple[Node, ...]) -> None:
+        while goals:
+            pattern, value = goals.pop()
+            if len(pattern) > 1:
+                pattern = tuple([term for term in pattern if self._fits(term, value)])
+                for term in pattern[:-1]:
+                    self._solve([*goals, ((term,), value)], bound.copy(), nodes)
+                if not pattern:
+                    return
+            elif not self._fits(pattern[0], value):
+                return
+            for name in (term := pattern[-1]).names:
+                if bound.setdefault(name, value) is not value:
+                    return
+            if value and type(term) is Call:
+                nodes = (*nodes, value.node)
+                if not (orders := self._orders(term, value.node, bound)):
+                    return
+                for operands, names in orders[:-1]:
+                    self._solve(goals + operands, names, nodes)
+                operands, bound = orders[-1]
+                goals += operands
+        if not (self._found and any(_are_equal((bound, nodes), each) for each in self._found)):
+            self._found.append((bound, nodes))
 
-    def _call(self, call: Call, node: Node, match: Match) -> list[Match]:
-        op = self.op(node)
-        if not accepts(call, self.scope.dialect, op, node.domain, node.op_type):
-            return []
+    def _fits(self, term: Term, value: Value | None) -> bool:
+        """Whatever the operands and attributes of a call may be."""
+        if type(term) is Wildcard:
+            return value is not None or term.optional
+        if type(term) is Call:
+            if value is None or value is not (node := value.node).outputs[0]:
+                return False
+            if term.role:
+                return (op := self.op(node)) is not None and op.role(term.role) is not None
+            return (node.domain, node.op_type) in spellings(term, type(self.scope.dialect))
+        number = cast(Literal, term).value
+        if value is None or number is None:
+            return value is number
+        return is_number(self.scope.fact(value), number)
+
+    def _orders(self, call: Call, node: Node, bound: Bound) -> list[tuple[_Goals, Bound]]:
+        """The goals for each order in which the node's operands may meet the call's."""
         self.scope.look_into(node)
-        if op is None and not self._is_unknown_op(node):
+        if (op := self.op(node)) is None and not self._is_unknown_op(node):
             return []
-        operands, start = node.operands, Match(match.bound, (*match.nodes, node))
+        operands: Operands | None = node.operands
         if call.keywords or call.other_keywords != ANY:
-            operands, with_keywords = self._keywords(call, node, op, start)
-            if with_keywords is None:
-                return []
-            start = with_keywords
+            operands = self._keywords(call, node, op, bound)
+        if operands is None:
+            return []
         role = op and op.role(roles.Elementwise)
-        found = self._operands(call, node, operands, start, may_widen=not op or bool(role))
+        orders, found = [(operands, bound)], []
         commutes = role and role.commutes and len(operands) == 2 and operands[0] is not operands[1]
         if commutes and call.operands:
-            found += self._operands(call, node, operands[::-1], start, may_widen=True)
+            orders.append((operands[::-1], bound.copy()))
+        numbers = call.numbers if role or not op else ()
+        for order, names in orders:
+            values = _aligned(call, order, names)
+            if values is None or (numbers and _is_widened(node, values, numbers, operands)):
+                continue
+            found.append(([*zip(call.operands, values)][::-1], names))
         return found
 
-    def _operands(
-        self, call: Call, node: Node, operands: Operands, match: Match, *, may_widen: bool
-    ) -> list[Match]:
-        values, found = _aligned(call, operands, match)
-        for pattern, value in zip(call.operands, values):
-            if len(found) == 1:
-                found = self._value(pattern, value, found[0])
-            else:
-                found = [m for each in found for m in self._value(pattern, value, each)]
-        if found and may_widen and call.numbers:
-            numbers = [values[at] for at in call.numbers]
-            return [] if _is_widened(node, numbers, operands) else found
-        return found
-
-    def _keywords(
-        self, call: Call, node: Node, op: Op | None, match: Match
-    ) -> tuple[Operands, Match | None]:
-        """The operands that no keyword stands for, and the match with the keywords' names."""
-        dialect, operands = self.scope.dialect, list(node.operands)
+    def _keywords(self, call: Call, node: Node, op: Op | None, bound: Bound) -> Operands | None:
+        """Binds the keywords' names. Returns the operands that no keyword stands for."""
+        dialect, operands = self.scope.dialect, node.operands
         attrs, taken = dict(dialect.attributes(node)), set()
         positions = dialect.operand_keywords(node.domain, node.op_type, node.version)
-        found: Match | None = match
-        for key, pattern in call.keywords.items():
+        for key, term in call.keywords.items():
             value = attrs.pop(key, node.attrs.get(key))
             if key in positions and positions[key] < len(operands):
                 taken.add(positions[key] % len(operands))
                 value = self._read(operands[positions[key]])
             value = dialect.default(node, op, key) if value is None else value
-            if value is _UNREADABLE or found is None:
-                return operands, None
-            if isinstance(pattern, Name):
-                found = next(iter(_bound(pattern.name, value, found)), None)
-            elif not _are_equal(value, pattern.value):
-                return operands, None
-        if found and call.other_keywords:
-            found = next(iter(_bound(call.other_keywords, attrs, found)), None)
-        elif not all(self._is_implied(node, op, key, value) for key, value in attrs.items()):
-            found = None
-        return [value for at, value in enumerate(operands) if at not in taken], found
+            if value is _UNREADABLE or not all(_bind(name, value, bound) for name in term.names):
+                return None
+            if type(term) is Literal and not _are_equal(value, term.value):
+                return None
+        if call.other_keywords:
+            fits = _bind(call.other_keywords, attrs, bound)
+        else:
+            fits = not attrs or all(self._is_implied(node, op, *item) for item in attrs.items())
+        return [x for at, x in enumerate(operands) if at not in taken] if fits else None
 
     def _is_implied(self, node: Node, op: Op | None, key: str, value: Any) -> bool:
         """Whether a pattern that does not mention this attribute can mean this value."""
@@ -158,28 +160,26 @@ class Matcher:
         return tuple(array.ravel().tolist()) if array.ndim else array.item()
 
 
-def _aligned(call: Call, operands: Operands, match: Match) -> tuple[Operands, list[Match]]:
+def _aligned(call: Call, operands: Operands, bound: Bound) -> Operands | None:
     """A value for each of the call's operand patterns, once a starred name has taken its own."""
     spare = len(operands) - len(call.operands)
-    padded = [*operands, *[None] * -spare] if spare < 0 else operands
+    if spare < 0:
+        operands, spare = [*operands, *[None] * -spare], 0
     if call.star is None:
-        return padded, [match] if spare <= 0 or not any(operands[len(call.operands) :]) else []
-    (start, name), count = call.star, max(spare, 0)
-    found = _bound(name, tuple(padded[start : start + count]), match)
-    return [*padded[:start], *padded[start + count :]], found
+        return None if spare and any(operands[-spare:]) else operands
+    start, name = call.star
+    fits = name == ANY or _bind(name, tuple(operands[start : start + spare]), bound)
+    return [*operands[:start], *operands[start + spare :]] if fits else None
 
 
-def _bound(name: str, value: Any, match: Match) -> list[Match]:
-    if name == ANY:
-        return [match]
-    if name not in match.bound:
-        return [Match({**match.bound, name: value}, match.nodes)]
-    return [match] if _are_equal(match.bound[name], value) else []
+def _bind(name: str, value: Any, bound: Bound) -> bool:
+    return name == ANY or _are_equal(bound.setdefault(name, value), value)
 
 
-def _is_widened(node: Node, numbers: Operands, operands: Operands) -> bool:
+def _is_widened(node: Node, values: Operands, places: Sequence[int], operands: Operands) -> bool:
     """Whether a constant that a number has matched may add to the shape of the result."""
-    if not (numbers := [v for v in numbers if v and v.fact.constant and v.fact.shape != ()]):
+    matched = (values[at] for at in places)
+    if not (numbers := [v for v in matched if v and v.fact.constant and v.fact.shape != ()]):
         return False
     shape = shapes.broadcast(*(v.fact.shape for v in operands if v and v not in numbers))
     return shape is None or shape != node.outputs[0].fact.shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -24,37 +24,27 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Name:
-    name: str
+@dataclass(frozen=True, eq=False)
+class Term:
+    names: tuple[str, ...] = field(default=(), kw_only=True)
+    """What it binds: `x`, or `(x := ...)`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Wildcard(Term):
     optional: bool = False
     """It also matches an omitted operand."""
 
 
-@dataclass(frozen=True)
-class Literal:
+@dataclass(frozen=True, eq=False)
+class Literal(Term):
     """A number or None among the operands, and any plain value as an attribute."""
 
     value: Any
 
 
-@dataclass(frozen=True)
-class Named:
-    """`(name := pattern)`"""
-
-    name: str
-    pattern: Pattern
-
-
-@dataclass(frozen=True)
-class Either:
-    """`a | b`"""
-
-    options: tuple[Pattern, ...]
-
-
 @dataclass(frozen=True, eq=False)
-class Call:
+class Call(Term):
     op_type: str
     operands: tuple[Pattern, ...]
     domain: str | None = None
@@ -65,18 +55,18 @@ class Call:
     """If set, any op with this role matches, whatever its further operands and attributes."""
     star: tuple[int, str] | None = None
     """The position and the name of `*xs`."""
-    keywords: dict[str, Name | Literal] = field(default_factory=dict)
+    keywords: dict[str, Term] = field(default_factory=dict)
     other_keywords: str | None = None
     """The name of `**attrs`."""
 
     @cached_property
     def numbers(self) -> list[int]:
         """The positions of the operands that a number may match."""
-        options = (alternatives(each) for each in self.operands)
-        return [at for at, each in enumerate(options) if Literal in map(type, each)]
+        return [at for at, each in enumerate(self.operands) if Literal in map(type, each)]
 
 
-Pattern: TypeAlias = Name | Literal | Named | Either | Call
+Pattern: TypeAlias = tuple[Term, ...]
+"""The alternatives of `a | b`."""
 
 
 def parse(text: str, optional: Collection[str] = (), *, built_in: bool = False) -> Pattern:
@@ -86,7 +76,7 @@ def parse(text: str, optional: Collection[str] = (), *, built_in: bool = False) 
         pattern = _Parser(optional, built_in).pattern(tree)
     except (SyntaxError, ValueError, ArithmeticError, TypeError) as error:
         raise FolderError(getattr(error, "msg", str(error))) from None
-    if not all(isinstance(each, Call) for each in alternatives(pattern)):
+    if not all(isinstance(each, Call) for each in pattern):
         raise FolderError("it must be an op, as in 'Relu(x)' or 'x + y'")
     return pattern
 
@@ -99,28 +89,30 @@ class _Parser:
     def pattern(self, tree: ast.expr) -> Pattern:
         match tree:
             case ast.Name(id=name):
-                return Name(name, name in self.optional or name == ANY)
+                return (_wildcard(name, name in self.optional),)
             case ast.Constant(value=None | int() | float() as value):
-                return Literal(value)
-            case ast.NamedExpr(target=target, value=inner):
-                return Named(target.id, self.pattern(inner))
+                return (Literal(value),)
+            case ast.NamedExpr(target=ast.Name(id=name), value=inner):
+                given = _wildcard(name).names
+                return tuple(replace(x, names=given + x.names) for x in self.pattern(inner))
             case ast.BinOp(left=left, op=ast.BitOr(), right=right):
-                return Either((self.pattern(left), self.pattern(right)))
+                return self.pattern(left) + self.pattern(right)
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
                 return self._operator(op, left, right)
             case ast.UnaryOp(op=ast.USub() as sign, operand=operand):
                 return self._operator(sign, operand)
             case ast.Call():
-                calls = tuple(self._call(tree, name) for name in _callees(tree.func))
-                return calls[0] if len(calls) == 1 else Either(calls)
+                return tuple(self._call(tree, name) for name in _callees(tree.func))
         raise ValueError(f"{ast.unparse(tree)!r} is no op, name or number")
 
     def _operator(self, op: ast.AST, *trees: ast.expr) -> Pattern:
         (op_type, function), operands = _OPERATORS[type(op)], tuple(map(self.pattern, trees))
-        numbers = [each.value for each in operands if isinstance(each, Literal)]
+        numbers = [
+            x.value for x, *more in operands if isinstance(x, Literal) and not (more or x.names)
+        ]
         if len(numbers) == len(operands):
-            return Literal(function(*numbers))
-        return Call(op_type, operands, translated=True)
+            return (Literal(function(*numbers)),)
+        return (Call(op_type, operands, translated=True),)
 
     def _call(self, tree: ast.Call, callee: str) -> Call:
         domain, _, op_type = callee.rpartition(".")
@@ -157,9 +149,13 @@ def _name(tree: ast.expr) -> str:
     return tree.id
 
 
-def _attribute(tree: ast.expr) -> Name | Literal:
+def _wildcard(name: str, optional: bool = False) -> Wildcard:
+    return Wildcard(True) if name == ANY else Wildcard(optional, names=(name,))
+
+
+def _attribute(tree: ast.expr) -> Term:
     if isinstance(tree, ast.Name):
-        return Name(tree.id)
+        return _wildcard(tree.id)
     try:
         value = ast.literal_eval(tree)
     except ValueError:
@@ -167,19 +163,8 @@ def _attribute(tree: ast.expr) -> Name | Literal:
     return Literal(tuple(value) if isinstance(value, list) else value)
 
 
-def alternatives(pattern: Pattern) -> Iterator[Pattern]:
-    """The calls, names and literals that may stand at the top of `pattern`."""
-    if isinstance(pattern, Named):
-        yield from alternatives(pattern.pattern)
-    elif isinstance(pattern, Either):
-        for option in pattern.options:
-            yield from alternatives(option)
-    else:
-        yield pattern
-
-
 def calls(pattern: Pattern) -> Iterator[Call]:
-    for each in alternatives(pattern):
+    for each in pattern:
         if isinstance(each, Call):
             yield each
             for operand in each.operands:
@@ -188,15 +173,10 @@ def calls(pattern: Pattern) -> Iterator[Call]:
 
 def names(pattern: Pattern, *, always: bool = False) -> set[str]:
     """Those that some match binds, or with `always` those that every match does."""
-    match pattern:
-        case Name(name):
-            return {name} - {ANY}
-        case Named(name, inner):
-            return {name} | names(inner, always=always)
-        case Either(options):
-            combine = set[str].intersection if always else set[str].union
-            return combine(*(names(each, always=always) for each in options))
-        case Call(operands=operands, star=star, keywords=keywords, other_keywords=others):
-            parts = (names(each, always=always) for each in [*operands, *keywords.values()])
-            return {star[1] if star else ANY, others or ANY}.union(*parts) - {ANY}
-    return set()
+    found = [set(term.names) for term in pattern]
+    for own, term in zip(found, pattern):
+        if isinstance(term, Call):
+            inner = [*term.operands, *((each,) for each in term.keywords.values())]
+            own.update(*(names(each, always=always) for each in inner))
+            own.update([term.star[1] if term.star else ANY, term.other_keywords or ANY])
+    return (set[str].intersection if always else set[str].union)(*found) - {ANY}

@@ -1,7 +1,7 @@
 """Running a rule on a match, and checking all that the rule could forget."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from folder.evaluation.limits import WorkLimit
@@ -12,7 +12,7 @@ from folder.ir.nodes import Node, Value
 from folder.ops.dialect import Unspellable
 from folder.ops.operand import NotKnown, Operand
 from folder.rewriting.builder import Builder, Rejected
-from folder.rewriting.matching import Match, Matcher
+from folder.rewriting.matching import Bound, Matcher
 from folder.rewriting.patterns import Pattern
 from folder.rewriting.reasons import SkipReason
 from folder.rewriting.rule import Rule, RuleError
@@ -45,9 +45,9 @@ class Proposal(NamedTuple):
 def propose(scope: Scope, rule: Rule, pattern: Pattern, root: Node) -> Proposal | SkipReason | None:
     """What `rule` would make of `root`, or why it makes nothing, if that is worth saying."""
     matcher, reason = Matcher(scope, rule), None
-    for match in matcher.matches(pattern, root):
+    for bound, matched in matcher.matches(pattern, root):
         try:
-            answer = _answer(matcher, match)
+            answer = _answer(matcher, bound, matched)
         except NotKnown:
             continue
         except DamagedData:
@@ -79,10 +79,12 @@ def fault(rules: list[Rule], node: Node, what: str, cause: Exception | None = No
     return SkipReason("error", message)
 
 
-def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
-    rule, scope, root = matcher.rule, matcher.scope, match.nodes[0]
+def _answer(
+    matcher: Matcher, bound: Bound, matched: Sequence[Node]
+) -> Proposal | SkipReason | None:
+    rule, scope, root = matcher.rule, matcher.scope, matched[0]
     b = Builder(matcher, root)
-    arguments = {key: _argument(b, x) for key, x in match.bound.items() if key in rule.parameters}
+    arguments = {key: _argument(b, x) for key, x in bound.items() if key in rule.parameters}
     said = rule.function(b, **arguments)
     if said is None or isinstance(said, SkipReason):
         return said
@@ -95,22 +97,23 @@ def _answer(matcher: Matcher, match: Match) -> Proposal | SkipReason | None:
     needed = _places(scope, root, results, nodes)
     replaced = list(dict.fromkeys(value.node for value in results))
     _check_place(scope, replaced, nodes, needed)
-    _check_types(results, nodes, match)
-    limit = _LOOKBACK + 4 * (len(nodes) + len(match.nodes))
+    _check_types(results, nodes, matched)
+    limit = _LOOKBACK + 4 * (len(nodes) + len(matched))
     staying = {*needed, *scope.waited_for(replaced)}
-    dead = [node for node, _ in scope.dead_after(replaced, staying, limit, match.nodes)]
+    dead = [node for node, _ in scope.dead_after(replaced, staying, limit, matched)]
     if not rule.shares and any(node.is_op for node in nodes):
-        for inner in match.nodes[1:]:
+        for inner in matched[1:]:
             if inner not in dead and inner not in needed and not inner.outputs[0].fact.known:
                 raise Rejected(f"{inner.label!r} has another reader")
-    origins = {**_origins(nodes, match), **b.origins}
+    origins = {**_origins(nodes, matched), **b.origins}
     return Proposal(rule, results, nodes, b.templates, origins, replaced + dead, needed)
 
 
 def _argument(b: Builder, bound: Any) -> Any:
-    if isinstance(bound, tuple) and any(isinstance(each, Value) for each in bound):
-        return tuple(map(b.operand, bound))
-    return b.operand(bound) if isinstance(bound, Value) else bound
+    if type(bound) is Value:
+        return b.operand(bound)
+    is_starred = isinstance(bound, tuple) and Value in map(type, bound)
+    return tuple(map(b.operand, bound)) if is_starred else bound
 
 
 def _results(said: Any, rule: Rule, root: Node, scope: Scope) -> dict[Value, Value]:
@@ -181,7 +184,9 @@ def _check_place(
                 raise Rejected(f"nothing would put its {node.op_type} into the while frame")
 
 
-def _check_types(results: Mapping[Value, Value], nodes: list[Node], match: Match) -> None:
+def _check_types(
+    results: Mapping[Value, Value], nodes: list[Node], matched: Sequence[Node]
+) -> None:
     for old, new in results.items():
         was, now = old.fact, new.fact
         if "unknown" in (was.kind, now.kind):
@@ -189,7 +194,7 @@ def _check_types(results: Mapping[Value, Value], nodes: list[Node], match: Match
         agrees = was.kind == now.kind and was.layout == now.layout
         agrees &= was.dtype is None or now.dtype is None or was.dtype == now.dtype
         if was.shape is not None and now.shape is not None and was.shape != now.shape:
-            given = [x.fact for n in [*match.nodes, *nodes] for x in n.inputs if x and x.node.order]
+            given = [x.fact for n in [*matched, *nodes] for x in n.inputs if x and x.node.order]
             agrees &= _may_be_one_shape(was, now, given)
         if not agrees:
             raise Rejected(f"its result is {now}, where the original's is {was}")
@@ -206,10 +211,10 @@ def _may_be_one_shape(a: Fact, b: Fact, operands: list[Fact]) -> bool:
     )
 
 
-def _origins(nodes: list[Node], match: Match) -> dict[Value, Value]:
+def _origins(nodes: list[Node], matched: Sequence[Node]) -> dict[Value, Value]:
     """A new constant is taken to come from a matched one of the same size and kind."""
-    matched = (x for node in reversed(match.nodes) for x in node.inputs if x and x.fact.constant)
-    weights = {(x.fact.content.size, x.fact.content.dtype.kind): x for x in matched}
+    read = (x for node in reversed(matched) for x in node.inputs if x and x.fact.constant)
+    weights = {(x.fact.content.size, x.fact.content.dtype.kind): x for x in read}
     made = (node.outputs[0] for node in nodes if node.is_constant and node.name == "constant")
     found = ((x, weights.get((x.fact.content.size, x.fact.content.dtype.kind))) for x in made)
     return {x: weight for x, weight in found if weight and x.fact.content.dtype.kind not in "iu"}

@@ -50,14 +50,13 @@ class Rule:
     """What must hold of the data for the results to stay the same. The report lists it."""
 
     def may_match(self, root: Node) -> bool:
-        contents = (value.fact.content for value in root.inputs if value)
-        if self.reads_constant and len(root.inputs) > 1 and all(x is None for x in contents):
-            return False
+        if self.reads_constant and len(root.inputs) > 1:
+            for value in root.inputs:
+                if value and value.fact.content is not None:
+                    break
+            else:
+                return False
         return not self.when or self.when(root.outputs[0].fact)
-
-    @cached_property
-    def roots(self) -> list[Call]:
-        return [each for each in patterns.alternatives(self.tree) if isinstance(each, Call)]
 
     @cached_property
     def summary(self) -> str:

@@ -38,10 +38,10 @@ class Scope:
 
     def fact(self, value: Value) -> Fact:
         """A kept weight's content is not to be used."""
-        self.looked_at.append(value.node)
-        is_hidden = self.policy.keeps_anything and value.node.is_constant
-        is_hidden = is_hidden and bool(value.node.order) and self.policy.is_kept(value.node)
-        return value.fact.without_content() if is_hidden else value.fact
+        self.looked_at.append(node := value.node)
+        if node.is_constant and self.policy.keeps_anything and node.order:
+            return value.fact.without_content() if self.policy.is_kept(node) else value.fact
+        return value.fact
 
     def facts(self, node: Node) -> Operands:
         if self.policy.keeps_anything:

@@ -1,18 +1,19 @@
 """Choosing the rules and steps of a fold, and finding those that may match a node."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import cast
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple, cast
 
 from folder.ir.errors import FolderError, suggestion
-from folder.ir.graph import Header
 from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.dialect import Dialect
 from folder.ops.op import Op
-from folder.ops.registry import dialect_of, versions_of
-from folder.rewriting.matching import accepts
-from folder.rewriting.patterns import Call, Either, Name, Named, Pattern, alternatives
+from folder.ops.registry import versions_of
+from folder.rewriting.matching import spellings
+from folder.rewriting.patterns import Call, Pattern
 from folder.rewriting.rule import Phase, Rule
 
 STEP_GROUP = "steps"
@@ -22,8 +23,8 @@ _PHASES: dict[Phase, list[Phase]] = {"first": ["first", "main"], "main": ["main"
 
 Candidate = tuple[Rule, Pattern]
 """A rule, with the part of its pattern that may match."""
-_Kind = Op | tuple[str, str]
-"""A known op, or else a domain and an op type."""
+_Head = type[roles.Role] | tuple[str, str] | str
+"""What a call asks of a node: a role, or a domain and an op type, or only the op type."""
 
 
 def select(
@@ -57,80 +58,76 @@ def _checked(option: str, given: Iterable[Rule | str], names: Collection[str]) -
     return chosen
 
 
+class _Root(NamedTuple):
+    """One alternative at the top of a rule's pattern."""
+
+    place: tuple[bool, int, int]
+    rule: Rule
+    call: Call
+    needs: list[tuple[int, set[_Head]]]
+    """For each operand that only a call can match: its position, and what those calls accept."""
+
+
 @lru_cache(maxsize=8)
-def index_of(rules: tuple[Rule, ...], dialect: str) -> "RuleIndex":
-    """It holds nothing of a model, and filling it is a fifth of a small fold."""
-    return RuleIndex(rules, dialect_of(Header(dialect)))
+def index_of(rules: tuple[Rule, ...], dialect: type[Dialect]) -> "RuleIndex":
+    """It holds nothing of a model, so folds share it."""
+    return RuleIndex(rules, dialect)
 
 
 class RuleIndex:
     """Rules by the op at their root and the ops just below, so that others cost nothing."""
 
-    def __init__(self, rules: Sequence[Rule], dialect: Dialect) -> None:
+    def __init__(self, rules: Sequence[Rule], dialect: type[Dialect]) -> None:
         self.rules, self._dialect = rules, dialect
-        self._by_root: dict[_Kind, list[Rule]] = {}
+        self._by_head: dict[_Head, list[_Root]] = {}
+        self._by_op: dict[Hashable, list[_Root]] = {}
         self._by_neighbours: dict[Hashable, dict[Phase, list[Candidate]]] = {}
+        for number, rule in enumerate(rules):
+            for at, call in enumerate(cast(Sequence[Call], rule.tree)):
+                root = _Root((rule.phase != "first", number, at), rule, call, self._needs(call))
+                for head in [call.role] if call.role else spellings(call, dialect):
+                    self._by_head.setdefault(head, []).append(root)
+
+    def _needs(self, call: Call) -> list[tuple[int, set[_Head]]]:
+        needs: list[tuple[int, set[_Head]]] = []
+        for at, pattern in enumerate(call.operands):
+            if len(calls := [term for term in pattern if isinstance(term, Call)]) == len(pattern):
+                names = (x for each in calls for _, x in spellings(each, self._dialect))
+                needs.append((at, {*names, *(each.role for each in calls if each.role)}))
+        return needs
 
     def candidates(self, node: Node, op: Op | None) -> Mapping[Phase, Sequence[Candidate]]:
         """The main phase has the first rules too."""
         kind = op or (node.domain, node.op_type)
-        if (rooted := self._by_root.get(kind)) is None:
-            rooted = self._by_root[kind] = self._rooted(node, op)
-        if not rooted:
+        if (roots := self._by_op.get(kind)) is None:
+            heads: list[_Head] = [(node.domain, node.op_type), *(op.kinds if op else ())]
+            roots = self._by_op[kind] = sorted(x for h in heads for x in self._by_head.get(h, ()))
+        if not roots:
             return {}
         below = [x and x.node.op_type for x in node.inputs]
-        key = (kind, node.version, *(below if len(below) <= _FEW_OPERANDS else [frozenset(below)]))
+        key = (kind, *below) if len(below) <= _FEW_OPERANDS else (kind, frozenset(below))
         if (found := self._by_neighbours.get(key)) is None:
-            found = {}
-            for rule in rooted:
-                if pattern := self._narrowed(rule.tree, node, op):
-                    for phase in _PHASES[rule.phase]:
-                        found.setdefault(phase, []).append((rule, pattern))
             if len(self._by_neighbours) > _REMEMBERED:
                 self._by_neighbours.clear()
-            self._by_neighbours[key] = found
+            found = self._by_neighbours[key] = {}
+            for rule, fitting in groupby(_fitting(roots, op, below), attrgetter("rule")):
+                pattern = tuple([root.call for root in fitting])
+                for phase in _PHASES[rule.phase]:
+                    found.setdefault(phase, []).append((rule, pattern))
         return found
 
-    def _rooted(self, node: Node, op: Op | None) -> list[Rule]:
-        return [
-            rule
-            for rule in sorted(self.rules, key=lambda each: each.phase != "first")
-            if any(accepts(c, self._dialect, op, node.domain, node.op_type) for c in rule.roots)
-        ]
 
-    def _narrowed(self, pattern: Pattern, node: Node, op: Op | None) -> Pattern | None:
-        """The alternatives at the root that the op types of its operands' producers allow."""
-        if isinstance(pattern, Named):
-            inner = self._narrowed(pattern.pattern, node, op)
-            return inner and Named(pattern.name, inner)
-        if isinstance(pattern, Either):
-            options = tuple(filter(None, (self._narrowed(x, node, op) for x in pattern.options)))
-            return Either(options) if len(options) > 1 else next(iter(options), None)
-        call = cast(Call, pattern)
-        if not accepts(call, self._dialect, op, node.domain, node.op_type):
-            return None
-        below = [x and x.node.op_type for x in node.inputs]
-        if (
-            call.keywords
-            or (call.star and call.star[0] < len(call.operands))
-            or len(below) > _FEW_OPERANDS
-        ):
-            fits = all(any(self._may_be(p, x) for x in {None, *below}) for p in call.operands)
+def _fitting(roots: list[_Root], op: Op | None, below: list[str | None]) -> Iterator[_Root]:
+    """Those that the op types of the operands' producers allow."""
+    heads = {x: {x}.union(*(each.kinds for each in versions_of(x or ""))) for x in set(below)}
+    anywhere = set[object]().union(*heads.values())
+    role = op and op.role(roles.Elementwise)
+    for root in roots:
+        call, needs = root.call, root.needs
+        is_shifted = call.keywords or (call.star and call.star[0] < len(call.operands))
+        for at, wanted in needs:
+            by_place = not (is_shifted or (role and role.commutes) or len(below) > _FEW_OPERANDS)
+            if wanted.isdisjoint(heads[below[at]] if by_place and at < len(below) else anywhere):
+                break
         else:
-            role = op and op.role(roles.Elementwise)
-            orders = (below, below[::-1]) if role and role.commutes else (below,)
-            padding = [None] * len(call.operands)
-            fits = any(all(map(self._may_be, call.operands, each + padding)) for each in orders)
-        return call if fits else None
-
-    def _may_be(self, pattern: Pattern, op_type: str | None) -> bool:
-        """Judged by op type alone, which is all that the key holds."""
-        if isinstance(pattern, Name):
-            return True
-        dialect, ops = self._dialect, [None, *versions_of(op_type or "")]
-        return any(
-            not isinstance(each, Call)
-            or each.op_type == op_type
-            or any(accepts(each, dialect, op, dialect.domain, op_type or "") for op in ops)
-            for each in alternatives(pattern)
-        )
+            yield root

@@ -51,19 +51,20 @@ def absorb_into_weights(b: Builder, x: Operand) -> Result:
     if any(each.name for each in y.ref.node.outputs[1:]):
         return None
     terms: roles.Terms | None = b.ask(y, b.role(y, roles.Affine).terms)
-    if terms is None or b.operands(y)[terms.operand] != x:
+    if terms is None or y.ref.node.inputs[terms.operand] is not x.ref:
         return None
-    if y.dtype not in FLOATS or x.dtype != y.dtype:
-        return None
-    scale = _per_channel(1.0 if terms.scale is None else terms.scale, layer.weights, x.fact)
-    shift = _per_channel(0.0 if terms.shift is None else terms.shift, layer.weights, x.fact)
     has_bias_slot = layer.adder is not None or layer.weights.bias is not None
-    if scale is None or shift is None or (terms.scale is None and not has_bias_slot):
+    if y.dtype not in FLOATS or x.dtype != y.dtype or (terms.scale is None and not has_bias_slot):
         return None
-    is_scaled, is_shifted = terms.scale is not None, terms.shift is not None
-    if is_scaled and not is_shifted and is_truncated(b, y):
+    scale, shift = (
+        None if term is None else _per_channel(term, layer.weights, x.fact)
+        for term in (terms.scale, terms.shift)
+    )
+    if (scale is None) != (terms.scale is None) or (shift is None) != (terms.shift is None):
+        return None
+    if scale is not None and shift is None and is_truncated(b, y):
         return DISCONTINUOUS
-    return absorbed(b, layer, scale if is_scaled else None, shift if is_shifted else None)
+    return absorbed(b, layer, scale, shift)
 
 
 def absorbed(b: Builder, layer: Layer, factors: Array | None, addends: Array | None) -> Result:
@@ -75,7 +76,7 @@ def absorbed(b: Builder, layer: Layer, factors: Array | None, addends: Array | N
     if layer.bias is not None:
         old = inspected(layer.bias.fact)
         before = None if old is None else _bias_vector(old.astype(np.float64), layer, x.fact)
-    if before is None:
+    if before is None or not channels:
         return None
     # A normalisation's parameters may have another type than its data.
     bias, dtype = before * scale + shift, (layer.bias or x).dtype
@@ -153,7 +154,7 @@ def _per_channel(term: Any, weights: roles.Weights, x: Fact) -> Array | None:
     along = array.shape[weights.axis] if array.ndim >= -weights.axis else 1
     if array.size != along or along not in (1, weights.channels):
         return None
-    return np.broadcast_to(array.reshape(-1), weights.channels)
+    return array.reshape(-1).repeat(weights.channels if along == 1 else 1)
 
 
 def _bias_vector(bias: Array, layer: Layer, x: Fact) -> Array | None:

@@ -88,10 +88,18 @@ def keeps_addends(first: Array, scale: Array, second: Array, stored: DType, dtyp
 def stays_in_range(weight: Operand, factors: Array) -> bool:
     """Each channel's largest weight must stay finite, and far enough above the subnormals that
     the smaller ones lose no more than rounding the largest does."""
-    limits, array = dtypes.limits(weight.dtype), widened(cast(Array, weight.value))
-    shape = (1,) * (array.ndim - factors.ndim) + factors.shape
-    others = tuple(axis for axis, size in enumerate(shape) if size == 1)
+    limits, array = dtypes.limits(weight.dtype), cast(Array, weight.value)
+    sizes = (
+        np.abs(factors)
+        .astype(np.float64)
+        .reshape((1,) * (array.ndim - factors.ndim) + factors.shape)
+    )
+    # Where nothing grows, any weight that stays normal is proof, and the rest need not be read.
+    first = widened(array[tuple(slice(None) if n > 1 else slice(1) for n in sizes.shape)])
+    if sizes.max() <= 1 and (np.abs(first) * sizes >= float(limits.tiny)).all():
+        return True
+    array, others = widened(array), tuple(axis for axis, n in enumerate(sizes.shape) if n == 1)
     before = np.maximum(array.max(others, keepdims=True), -array.min(others, keepdims=True))
-    after = before.astype(np.float64) * np.abs(factors).astype(np.float64)
-    sinks = (after < float(limits.tiny)) & (after < before) & (factors != 0)
+    after = before.astype(np.float64) * sizes
+    sinks = (after < float(limits.tiny)) & (after < before) & (sizes != 0)
     return bool((after <= float(limits.max)).all()) and not sinks.any()

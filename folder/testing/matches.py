@@ -1,7 +1,7 @@
 """A graph made from a rule's pattern, with what the pattern leaves open drawn at random."""
 
 from random import Random
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from folder.ops.builder import GraphBuilder
 from folder.ops.dialect import Unspellable
 from folder.ops.onnx.standard import newest_opset, schema_of
 from folder.rewriting import patterns
-from folder.rewriting.patterns import ANY, Call, Either, Literal, Name, Named, Pattern
+from folder.rewriting.patterns import Call, Literal, Pattern, Term, Wildcard
 from folder.rewriting.rule import Rule
 
 _OPSET = 21
@@ -39,29 +39,36 @@ class _Drawing:
         sizes = [random.choice([2, 3, 4]) for _ in range(random.choice([1, 2, 2, 3, 4]))]
         self.shape = sizes if random.random() < 0.5 else [sizes[0]] * len(sizes)
         self.bound: dict[str, Any] = {}
+        self.has_input = False
 
     def _schema(self, op_type: str) -> Any:
         return schema_of("", op_type, self.opset)
 
     def value(self, pattern: Pattern, dtype: str = "float32") -> Any:
-        match pattern:
-            case Either(options):
-                return self.value(self.random.choice(options), dtype)
-            case Named(name, inner):
-                return self.bound.setdefault(name, self.value(inner, dtype))
-            case Literal(number):
-                return None if number is None else self.builder.constant(np.array(number, dtype))
-            case Name(name, optional):
-                if name == ANY or name not in self.bound:
-                    is_omitted = optional and name != ANY and self.random.random() < 0.5
-                    self.bound[name] = None if is_omitted else self._leaf(dtype)
-                return self.bound[name]
-        return self._call(pattern)
+        term = self.random.choice(pattern) if len(pattern) > 1 else pattern[0]
+        if isinstance(term, Wildcard) and term.names and term.names[-1] in self.bound:
+            made = self.bound[term.names[-1]]
+        elif isinstance(term, Wildcard):
+            is_omitted = term.optional and term.names and self.random.random() < 0.5
+            made = None if is_omitted else self._leaf(dtype)
+        elif isinstance(term, Literal):
+            made = (
+                None if term.value is None else self.builder.constant(np.array(term.value, dtype))
+            )
+        else:
+            made = self._call(cast(Call, term))
+        return self._bind(term, made)
+
+    def _bind(self, term: Term, made: Any) -> Any:
+        for name in term.names:
+            made = self.bound.setdefault(name, made)
+        return made
 
     def _leaf(self, dtype: str) -> str:
         """The first is an input, so that not everything folds."""
         random, shape = self.random, self.shape
-        if not self.bound or random.random() < 0.4:
+        if not self.has_input or random.random() < 0.4:
+            self.has_input = True
             dims: list[Any] = [random.choice([size, f"n{size}"]) for size in shape[:1]]
             return self.builder.input(f"x{random.getrandbits(16)}", dtype, [*dims, *shape[1:]])
         shape = random.choice([[], shape[-1:], shape[-2:], shape])
@@ -83,7 +90,7 @@ class _Drawing:
             operands[call.star[0] : call.star[0]] = more
         schema = None if domain else self._schema(op_type)
         declared = schema.attributes if schema else {}
-        wanted = {key: Name(ANY) for key, each in declared.items() if each.required}
+        wanted = {key: Wildcard() for key, each in declared.items() if each.required}
         attrs = {
             key: self._attribute(key, p, declared) for key, p in (wanted | call.keywords).items()
         }
@@ -95,13 +102,12 @@ class _Drawing:
                 operands.insert(len(operands) if at < 0 else at, constant)
         return self.builder.op(op_type, *operands, domain=domain, **attrs)
 
-    def _attribute(self, key: str, pattern: Name | Literal, declared: Any) -> Any:
-        if isinstance(pattern, Literal):
-            return pattern.value
-        if pattern.name == ANY or pattern.name not in self.bound:
-            kind = declared[key].type.name if key in declared else ""
-            self.bound[pattern.name] = self._drawn(key, kind)
-        return self.bound[pattern.name]
+    def _attribute(self, key: str, term: Term, declared: Any) -> Any:
+        if isinstance(term, Literal):
+            return term.value
+        return self._bind(
+            term, self._drawn(key, declared[key].type.name if key in declared else "")
+        )
 
     def _drawn(self, key: str, kind: str) -> Any:
         random, rank = self.random, len(self.shape)

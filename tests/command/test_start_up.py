@@ -13,7 +13,7 @@ from folder_kernels.compiled import chains
 from text_models import model, noise
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "scaled_layer.onnxtxt"
-CHAIN = """(float16[N,400] x) => (float16[N,300] y) {
+CHAIN = """(float16[N,K] x) => (float16[N,M] y) {
     wide = Cast<to=1>(w)  scaled = Mul(wide, s)  t = Transpose(scaled)
     half = Cast<to=10>(t)  y = MatMul(x, half) }"""
 
@@ -48,7 +48,9 @@ onnx.checker.check_model(model, full_check=True)
 
 
 def test_a_cold_cache_is_announced_once_and_a_warm_one_needs_no_numba(tmp_path):
-    onnx.save(model(CHAIN, w=noise(300, 400).astype("f2"), s=noise(300, 1)), tmp_path / "in.onnx")
+    onnx.save(
+        model(CHAIN, w=noise(1500, 1400).astype("f2"), s=noise(1500, 1)), tmp_path / "in.onnx"
+    )
     paths, cache = (tmp_path / "in.onnx", tmp_path / "out.onnx"), str(tmp_path / "cache")
     _, [message] = fold(*paths, FOLDER_CACHE_DIR=cache)
     assert "compiling kernels" in message and cache in message
@@ -56,7 +58,13 @@ def test_a_cold_cache_is_announced_once_and_a_warm_one_needs_no_numba(tmp_path):
     assert "llvmlite" in loaded and "numba" not in loaded and not said
 
 
-def test_a_chain_on_one_weight_is_one_pass(monkeypatch):
+def test_a_few_megabytes_do_not_load_the_compiled_kernels(tmp_path):
+    onnx.save(model(CHAIN, w=noise(300, 400).astype("f2"), s=noise(300, 1)), tmp_path / "in.onnx")
+    loaded, _ = fold(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert "llvmlite" not in loaded
+
+
+def test_a_chain_on_one_weight_is_one_pass(monkeypatch, eager_kernels):
     passes, write = [], chains.Chain.write
     monkeypatch.setattr(chains.Chain, "write", lambda *given: passes.append(1) or write(*given))
     w, s = noise(300, 400).astype("f2"), noise(300, 1)

@@ -46,7 +46,7 @@ def test_threads_may_fold_one_graph_at_once(graph):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers_give_the_same_bytes(graph, method):
+def test_workers_give_the_same_bytes(graph, method, eager_kernels):
     here = folder.to_onnx(folder.fold(graph, kernels="numba").graph)  # Threads have run by now.
     with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool:
         there = pool.submit(folder.fold, graph, kernels="numba").result(120)

@@ -128,8 +128,8 @@ def test_sigterm_leaves_no_files(tmp_path):
     source = saved(tmp_path, external=True)
     script = """import os, signal
 from folder.cli import main
-from folder.formats import files
-files.copy_span = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+from folder.formats import streaming
+streaming.Streamer._copy = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
 main()"""
     done = subprocess.run([sys.executable, "-c", script, "fold", source, tmp_path / "out.onnx"])
     assert done.returncode == 143 and names(tmp_path) == ["in.onnx", "in.onnx.data"]

@@ -66,7 +66,7 @@ def test_each_layout(plain, blocked, data, dtype):
 
 
 @pytest.mark.parametrize(("plain", "blocked"), PAIRS)
-def test_across_tiles_and_threads_into_a_used_buffer(plain, blocked):
+def test_across_tiles_and_threads_into_a_used_buffer(plain, blocked, eager_kernels):
     sizes = {"N": 19, "C": 277, "H": 15, "W": 19} if plain != "HWCN" else {"N": 277, "C": 277}
     shape = (1201, 1203) if plain == "ND" else [sizes.get(axis, 4) for axis in plain]
     x, kernels = numbered(shape, "int16"), Kernels()

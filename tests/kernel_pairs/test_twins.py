@@ -109,7 +109,7 @@ def test_copy_of_any_view(dtype, data, shape):
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "int64"])
 @pytest.mark.parametrize("shape", [(16, 16), (130, 259), (3, 33, 47), (1100, 1030)])
-def test_transpose_across_tiles_and_threads(dtype, shape):
+def test_transpose_across_tiles_and_threads(dtype, shape, eager_kernels):
     assert agree("transpose", sample(dtype, shape), None)
 
 

@@ -39,3 +39,23 @@ def test_a_weight_that_a_control_edge_holds_does_not_pay_for_a_new_one():
     graphdef = folder.to_graphdef(b.build([b.op("Square", inner, after=[inner])]))
     folded = folder.fold(folder.from_graphdef(graphdef), max_growth=0).graph
     assert folder.to_graphdef(folded).ByteSize() <= graphdef.ByteSize()
+
+
+def test_a_branch_that_only_a_control_edge_needs_may_lose_all_outputs():
+    b = folder.GraphBuilder(dialect="tf")
+    x, flag = b.input("x", np.float32, [None, 2]), b.input("flag", bool, [])
+    bodies = {}
+    for name, op_type in (("then_branch", "Neg"), ("else_branch", "Abs")):
+        inner = b.body()
+        bodies[name] = inner.build([inner.op(op_type, inner.input(name, np.float32, [None, 2]))])
+    y = b.op("Shape", x, after=[b.op("If", flag, x, **bodies)])
+    folded = folder.fold(b.build([y]), outputs=[y]).graph
+    feeds = {"x": np.zeros((3, 2), np.float32), "flag": np.array(True)}
+    assert folder.evaluate(folded, feeds)[y].tolist() == [3, 2]
+
+
+def test_a_layer_without_channels_absorbs_nothing():
+    b = folder.GraphBuilder(dialect="tf")
+    product = b.op("MatMul", b.input("x", np.float32, [3, 2]), b.constant(np.zeros((2, 0), "f4")))
+    folded = folder.fold(b.build([b.op("Mul", product, b.constant(np.zeros(0, "f4")))]))
+    assert not [each for each in folded.report.decisions if each.reason == "error"]

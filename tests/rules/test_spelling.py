@@ -14,9 +14,9 @@ OPSETS = range(1, newest_opset("") + 1)
 
 
 @pytest.mark.parametrize("op_type", signatures.USUAL_FORMS)
-def test_each_usual_form_is_in_every_later_opset(op_type):
+def test_each_usual_form_is_in_its_opsets(op_type):
     for form in signatures.USUAL_FORMS[op_type]:
-        for schema in (schema_of("", op_type, v) for v in OPSETS if v >= form.since):
+        for schema in (schema_of("", op_type, v) for v in OPSETS if form.since <= v < form.until):
             assert form.attrs.keys() <= schema.attributes.keys()
             assert schema.min_input <= form.operands[0] <= form.operands[-1] <= schema.max_input
             for dtype in form.dtypes:

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from folder.evaluation.analysis import Analyzer
 from folder.evaluation.inference import Facts, Inference
@@ -19,13 +19,10 @@ _LOOKAHEAD = 256
 _MOST_DIMS = 8
 
 
-def _is_refuted(graph: Graph, analyzer: Analyzer, nodes: Iterator[Node], facts: Facts) -> bool:
+def _is_refuted(graph: Graph, analyzer: Analyzer, nodes: Iterable[Node], facts: Facts) -> bool:
     """Every node of a graph runs whenever the graph does, so one invalid node is proof."""
-    inference = Inference(analyzer, strict=True, allowance=_LOOKAHEAD)
     try:
-        inference.extend(
-            graph, itertools.takewhile(lambda _: inference.allowance > 0, nodes), facts
-        )
+        Inference(analyzer, strict=True, allowance=_LOOKAHEAD).extend(graph, nodes, facts)
     except Invalid:
         return True
     return False
@@ -41,8 +38,8 @@ def without_refused_zeros(graph: Graph, analyzer: Analyzer, inputs: Facts) -> Fa
     bare = analyzer.without_dim_names()
     for dim in doubtful:
         empty = {x: _with(fact, dim, 0) for x, fact in inputs.items()}
-        if _is_refuted(graph, bare, iter(early), empty):
-            positive = dims.symbol(dims.name_of(dim), low=1)
+        if _is_refuted(graph, bare, early, empty):
+            positive = analyzer.symbols.positive(dim)
             inputs = {x: _with(fact, dim, positive) for x, fact in inputs.items()}
     return inputs
 
@@ -60,12 +57,11 @@ def only_viable_branch(
         return next(iter(possible))
     if len({tuple(fact.rank for fact in facts) for facts in possible.values()}) < 2:
         return None
+    later = list(itertools.islice(_descendants(graph, node), _LOOKAHEAD))
     viable = [
         name
         for name, facts in possible.items()
-        if not _is_refuted(
-            graph, analyzer, _descendants(graph, node), dict(zip(node.outputs, facts))
-        )
+        if not _is_refuted(graph, analyzer, later, dict(zip(node.outputs, facts)))
     ]
     return viable[0] if len(viable) == 1 else None
 

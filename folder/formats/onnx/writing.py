@@ -3,11 +3,8 @@
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from google.protobuf.message import EncodeError
 
@@ -16,21 +13,17 @@ from folder.formats.onnx import neighbours, weights, wire
 from folder.formats.onnx.encoding import Placement, encode
 from folder.formats.onnx.text import serialize, text_format
 from folder.formats.outputs import is_same_file
-from folder.ir.constants import SMALL_BYTES, Constant, Span
+from folder.formats.streaming import Progress, Streamer
+from folder.ir.constants import SMALL_BYTES, Constant
 from folder.ir.errors import FolderError
 from folder.ir.facts import MAX_ELEMENTS
 from folder.ir.graph import Graph
 from folder.ops.onnx import messages
 from folder.ops.onnx_package import ModelProto, StringStringEntryProto, TensorProto
-from folder_kernels import reusing_buffers
 
 PROTOBUF_LIMIT = 2**31 - 1
 _LONGEST_SPLIT = 1 << 20
 _ALIGNED_FROM = 1 << 16
-_OVERLAPPED_BYTES = 1 << 26
-"""A larger tensor is let go before the next is computed, to keep memory low."""
-
-Progress = Callable[[int, int], None]
 
 
 class _Streaming(Placement):
@@ -107,7 +100,7 @@ def write(
         raise FolderError(f"external_data: {wanted!r} is not UTF-8, so a model cannot name it")
     if wanted and path.parent / wanted == path:
         raise FolderError(f"external_data: {wanted!r} is the model's own name")
-    with files.naming(path, "write"), reusing_buffers():
+    with files.naming(path, "write"):
         location = wanted and _free_name(path.parent, wanted)
         if location:
             files.check_writable(path.parent / location)
@@ -116,19 +109,19 @@ def write(
             location, threshold, as_before=as_before, text=bool(text_format(path))
         )
         model = encode(graph, placement)
-        copier = _Copier(placement.size, progress)
+        streamer = Streamer(placement.size, progress, messages.raw_bytes)
         superseded = _superseded(path, wanted or _data_name(path), graph)
         if not (wanted and location and placement.outside):
-            _write_model(model, placement, path, copier)
+            _write_model(model, placement, path, streamer)
         else:
             with files.created(path.parent / location, like=path) as handle:
-                copier.write(placement.outside, handle)
+                streamer.write(placement.outside, handle)
                 handle.close()
-                _write_model(model, placement, path, copier)
+                _write_model(model, placement, path, streamer)
         with suppress(OSError, FolderError):  # The model is saved; the rest only tidies up.
             if placement.outside and wanted in superseded:
                 superseded.remove(wanted)
-                _take_name(model, placement, path, wanted, copier)
+                _take_name(model, placement, path, wanted, streamer)
             for name in superseded:
                 (path.parent / name).unlink()
         return path.stat().st_size + wire.size_of(placement.outside)
@@ -169,7 +162,7 @@ def _superseded(path: Path, wanted: str, graph: Graph) -> list[str]:
 
 
 def _take_name(
-    model: ModelProto, placement: _Streaming, path: Path, wanted: str, copier: "_Copier"
+    model: ModelProto, placement: _Streaming, path: Path, wanted: str, streamer: Streamer
 ) -> None:
     """Replace the weight file of an earlier save. The model is whole after each step."""
     fresh, link = path.parent / str(placement.location), files.temporary_beside(path)
@@ -180,11 +173,11 @@ def _take_name(
         link.unlink(missing_ok=True)
     for entry in placement.location_entries:
         entry.value = wanted
-    _write_model(model, placement, path, copier)
+    _write_model(model, placement, path, streamer)
     fresh.unlink()
 
 
-def _write_model(model: ModelProto, placement: _Streaming, path: Path, copier: "_Copier") -> None:
+def _write_model(model: ModelProto, placement: _Streaming, path: Path, streamer: Streamer) -> None:
     if text := text_format(path):
         pieces: list[wire.Piece] = [serialize(model, text)]
     else:
@@ -196,38 +189,4 @@ def _write_model(model: ModelProto, placement: _Streaming, path: Path, copier: "
         if size > PROTOBUF_LIMIT:
             raise FolderError(f"cannot write {path}: a model over 2 GB needs external data")
     with files.replacing(path) as handle:
-        copier.write(pieces, handle)
-
-
-class _Copier:
-    def __init__(self, total: int, progress: Progress) -> None:
-        self.done, self.total, self.progress = 0, total, progress
-
-    def write(self, pieces: Iterable[wire.Piece], handle: BinaryIO) -> None:
-        """A tensor is written by a second thread while the next one is computed."""
-        with ThreadPoolExecutor(1) as writer:
-            writing: list[Future[int]] = []
-            for piece in filter(None, pieces):
-                if isinstance(piece, bytes):
-                    if writing:
-                        writing.append(writer.submit(handle.write, piece))
-                    else:
-                        handle.write(piece)
-                    continue
-                data = None if isinstance(piece, Span) else messages.raw_bytes(piece.read()).data
-                _finish(writing)
-                if isinstance(piece, Span):
-                    files.copy_span(piece, handle)
-                elif data is not None:
-                    writing.append(writer.submit(handle.write, data))
-                del data
-                if piece.nbytes > _OVERLAPPED_BYTES:
-                    _finish(writing)
-                self.done += piece.nbytes
-                self.progress(self.done, self.total)
-            _finish(writing)
-
-
-def _finish(writing: list[Future[int]]) -> None:
-    while writing:
-        writing.pop().result()
+        streamer.write(pieces, handle)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -127,8 +128,11 @@ class Onnx(Dialect):
         )
 
     def op_bytes(self, op_type: str, attrs: Mapping[str, Any]) -> int:
-        attributes = (messages.encode_attribute(*item) for item in attrs.items())
-        return 6 + len(op_type) + sum(3 + each.ByteSize() for each in attributes)
+        size = 6 + len(op_type)
+        for name, value in attrs.items():
+            is_plain = type(value) is int or (type(value) is tuple and {*map(type, value)} == {int})
+            size += (_attribute_bytes if is_plain else _attribute_bytes.__wrapped__)(name, value)
+        return size
 
     def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
         if keyword not in signatures.LIKE_THE_DATA:
@@ -218,3 +222,8 @@ class Onnx(Dialect):
 
 def _dtypes(node: Node) -> set[DType | None]:
     return {x.fact.dtype for x in node.inputs if x}
+
+
+@lru_cache(maxsize=1 << 10)
+def _attribute_bytes(name: str, value: Any) -> int:
+    return 3 + messages.encode_attribute(name, value).ByteSize()

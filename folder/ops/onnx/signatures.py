@@ -1,5 +1,6 @@
 """Holding a new node against the schema of its op."""
 
+import math
 from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -45,6 +46,7 @@ class _Form(NamedTuple):
     operands: range
     dtypes: Family = _CLASSIC
     attrs: Mapping[str, type] = NO_ATTRS
+    until: float = math.inf
 
 
 _ONE, _TWO = range(1, 2), range(2, 3)
@@ -66,7 +68,12 @@ USUAL_FORMS: dict[str, list[_Form]] = {
         _Form(7, range(3, 4), _FLOAT32),
         *(_Form(11, _TWO, _FLOAT32, {name: int}) for name in ("transA", "transB")),
     ],
-    **{name: [_Form(13, _TWO)] for name in ("Squeeze", "Unsqueeze")},
+    **{
+        name: [_Form(13, _TWO), _Form(11, _ONE, attrs={"axes": tuple}, until=13)]
+        for name in ("Squeeze", "Unsqueeze")
+    },
+    "SequenceConstruct": [_Form(11, range(1, 2**31))],
+    "Cast": [_Form(6, _ONE, attrs={"to": int})],
     **{name: [_Form(7, _TWO, _COMMON)] for name in ("Add", "Sub", "Mul", "Div")},
 }
 USUAL_DEFAULTS: dict[str, Mapping[str, Any]] = {
@@ -77,6 +84,8 @@ USUAL_DEFAULTS: dict[str, Mapping[str, Any]] = {
 
 def check(node: Node) -> None:
     """Raises Unspellable if the node's opset lacks it, and FolderError if every opset does."""
+    if isinstance(to := node.attrs.get("to"), np.dtype) and to in _CLASSIC:
+        node.attrs = {**node.attrs, "to": messages.code_of(to)}
     if _is_usual(node):
         return
     versions = range(max(node.version, 1), newest_opset(node.domain) + 1)
@@ -110,7 +119,7 @@ def _form(node: Node) -> str:
 def _is_usual(node: Node) -> bool:
     attrs = {name: type(value) for name, value in node.attrs.items()}
     return not node.domain and any(
-        node.version >= form.since
+        form.since <= node.version < form.until
         and len(node.inputs) in form.operands
         and attrs == form.attrs
         and all(x and x.fact.kind == "tensor" and x.fact.dtype in form.dtypes for x in node.inputs)

@@ -78,7 +78,8 @@ class TensorFlow(Dialect):
         most = math.inf if any("*" in each for each in operands) else len(operands)
         return most, {*(op.attributes or op.defaults), *_OPERAND_KEYWORDS.get(op_type, ())}
 
-    def translations(self, op_type: str) -> Sequence[str]:
+    @classmethod
+    def translations(cls, op_type: str) -> Sequence[str]:
         return _TRANSLATIONS.get(op_type, ())
 
     def operand_keywords(self, domain: str, op_type: str, version: int) -> Mapping[str, int]:

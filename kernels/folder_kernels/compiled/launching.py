@@ -12,7 +12,7 @@ from folder_kernels.dtypes import Array, DType
 
 Arguments: TypeAlias = Sequence[Array | int]
 
-_BYTES_PER_THREAD = 1 << 21
+_BYTES_PER_THREAD = 1 << 23
 _MOST_THREADS = 8  # Memory bandwidth runs out before the cores do.
 
 
