@@ -6,6 +6,7 @@ Nothing here relies on a file's position: on Windows, mapping a file moves it.
 import mmap
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -18,8 +19,8 @@ from numpy.typing import NDArray
 
 from folder.ir.errors import FolderError
 
-_COPIED_BYTES = 1 << 18
-"""A mapping holds a descriptor, so only larger spans stay mapped."""
+COPIED_BYTES = 1 << 20
+"""Only larger spans are mapped, since a mapping holds a descriptor and is slower to make."""
 _ALIGNMENT = 64
 
 
@@ -89,10 +90,12 @@ class DataFile:
             return np.empty(0, np.uint8)
         lead = offset % mmap.ALLOCATIONGRANULARITY
         with self.descriptor(offset + length) as descriptor:
+            if length <= COPIED_BYTES and sys.platform != "win32":
+                return np.frombuffer(os.pread(descriptor, length, offset), np.uint8, length)
             start = offset - lead
             pages = mmap.mmap(descriptor, lead + length, access=mmap.ACCESS_READ, offset=start)
         data = np.frombuffer(pages, np.uint8, length, lead)
-        return data.copy() if length <= _COPIED_BYTES else data
+        return data.copy() if length <= COPIED_BYTES else data
 
     def append(self, data: memoryview) -> int:
         """For a temporary file. Returns where the data starts."""

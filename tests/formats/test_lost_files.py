@@ -129,7 +129,7 @@ def test_sigterm_leaves_no_files(tmp_path):
     script = """import os, signal
 from folder.cli import main
 from folder.formats import streaming
-streaming.Streamer._copy = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+streaming.Streamer._stream = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
 main()"""
     done = subprocess.run([sys.executable, "-c", script, "fold", source, tmp_path / "out.onnx"])
     assert done.returncode == 143 and names(tmp_path) == ["in.onnx", "in.onnx.data"]
