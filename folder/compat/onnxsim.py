@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -109,6 +110,8 @@ def simplify(
         custom_lib=custom_lib,
         **others,
     )
+    if not isinstance(check_n, Integral):
+        raise FolderError(f"check_n is a number of runs, not {check_n!r}")
     if input_shapes is not None:  # With the second, releases before 0.4 used them only to check.
         test_input_shapes = input_shapes
         overwrite_input_shapes = overwrite_input_shapes if dynamic_input_shape else input_shapes

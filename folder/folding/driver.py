@@ -23,7 +23,7 @@ from folder.folding.shared import STEPS, Controls, Shared
 from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
 from folder.ir.functions import shared_bodies, with_callees
-from folder.ir.graph import Graph
+from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node
 from folder.ops.dialect import Dialect
 from folder.ops.registry import dialect_of
@@ -57,50 +57,58 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         if options.inputs or interface.changes:
             nodes = list(dict.fromkeys([*nodes, *graph.walk()]))
         shared = _shared(graph, nodes, options, controls)
-        dialect, budget, journal = shared.dialect, shared.budget, shared.journal
+        del nodes  # It would keep the nodes that go in memory.
 
         Visitor(shared, graph).fold()
 
-        refined = bool(interface.pinned or options.input_shapes or options.input_values)
-        outputs.refine_outputs(graph, interface.pinned, all_of_them=refined)
-        corrections = list(outputs.correct_outputs(graph))
-        if options.drop_unused_inputs:
-            drop_inputs(graph, unused_inputs(graph))
-        if options.strip_metadata:
-            strip_metadata(graph)
+        corrections = _finish_interface(graph, options, interface.pinned)
         shared.names.finish(graph)
+        nodes, journal = list(graph.walk()), shared.journal
         stayed = list(skip_reasons(graph, journal.reasons, shared.policy))
-        nodes = list(graph.walk())
         for body in shared_bodies(nodes):
             stayed += skip_reasons(body, journal.reasons, shared.policy, captured=())
-        rest = budget.size - stored if graph.header.stored_bytes else 0
-        size = rest + _stored_bytes(graph, nodes, is_folded=True)
-        graph.header = replace(
-            graph.header,
-            opsets=_opsets(graph, nodes, dialect),
-            stored_bytes=size,
-            size_limit=None if math.isinf(budget.allowed) else budget.size + int(budget.allowed),
-            folded=True,
-        )
+        graph.header = _folded_header(graph, nodes, shared, stored)
         constants = [node.outputs[0].fact.content for node in nodes if node.is_constant]
         _forget_contents(nodes)
+        assumed = (*_assumed_of_dims(graph, options), *interface.assumptions, *journal.assumptions)
         report = Report(
             ops_before=before,
-            ops_after=op_counts(graph, nodes, dialect),
-            bytes_before=original.header.stored_bytes or budget.size,
-            bytes_after=size,
+            ops_after=op_counts(graph, nodes, shared.dialect),
+            bytes_before=original.header.stored_bytes or shared.budget.size,
+            bytes_after=graph.header.stored_bytes or 0,
             computed_bytes=shared.analyzer.computer.tally(constants),
-            assumptions=(
-                *_assumed_of_dims(graph, options),
-                *interface.assumptions,
-                *journal.assumptions,
-                *corrections,
-            ),
+            assumptions=(*assumed, *corrections),
             decisions=(*journal.decisions(), *stayed),
             warnings=(warning,) if warning else (),
             _graphs=(original, graph),
         )
         return Folded(graph, report)
+
+
+def _finish_interface(graph: Graph, options: Options, pinned: dict[str, int]) -> list[str]:
+    """Returns what was wrong with the outputs' declarations."""
+    refined = bool(pinned or options.input_shapes or options.input_values)
+    outputs.refine_outputs(graph, pinned, all_of_them=refined)
+    corrections = list(outputs.correct_outputs(graph))
+    if options.drop_unused_inputs:
+        drop_inputs(graph, unused_inputs(graph))
+    if options.strip_metadata:
+        strip_metadata(graph)
+    return corrections
+
+
+def _folded_header(graph: Graph, nodes: list[Node], shared: Shared, stored_before: int) -> Header:
+    """Its opsets are the model's, and those that rules have brought and nodes still use."""
+    budget, header = shared.budget, graph.header
+    used = {*header.opsets, *(node.domain for node in nodes if node.is_op)}
+    rest = budget.size - stored_before if header.stored_bytes else 0
+    return replace(
+        header,
+        opsets={domain: at for domain, at in shared.dialect.opsets.items() if domain in used},
+        stored_bytes=rest + _stored_bytes(graph, nodes, is_folded=True),
+        size_limit=None if math.isinf(budget.allowed) else budget.size + int(budget.allowed),
+        folded=True,
+    )
 
 
 def _shared(graph: Graph, nodes: list[Node], options: Options, controls: Controls) -> Shared:
@@ -128,12 +136,6 @@ def _stored_bytes(graph: Graph, nodes: list[Node], *, is_folded: bool) -> int:
     """The part of a file that a fold changes."""
     functions = dialect_of(graph.header).function_bytes(nodes, is_folded=is_folded)
     return functions + sum(node.size for node in with_callees(nodes))
-
-
-def _opsets(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:
-    """The model's, and those that rules have brought and nodes still use."""
-    used = {*graph.header.opsets, *(node.domain for node in nodes if node.is_op)}
-    return {domain: version for domain, version in dialect.opsets.items() if domain in used}
 
 
 def op_counts(graph: Graph, nodes: list[Node], dialect: Dialect) -> dict[str, int]:

@@ -40,6 +40,9 @@ def register_op(
     Only a `pure` op, whose results depend on its operands alone, is folded, merged or removed.
     The declaration holds for opset `since` and later, until another's `since`.
     """
+    for option, function in {"infer": infer, "compute": compute, "fold": fold}.items():
+        if not callable(function) and (function is not None or option == "infer"):
+            raise FolderError(f"{option} takes a function, not {function!r:.80}")
     existing = registry.find(domain, name, since)
     # Of ONNX Runtime's own ops folder knows only the shapes, and a user may know more.
     is_built_in = existing and existing.how != "registered" and domain != "com.microsoft"

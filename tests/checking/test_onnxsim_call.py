@@ -76,6 +76,7 @@ def test_a_model_that_cannot_be_run_is_not_ok():
         ("unused_output", ["z"]),
         ("overwrite_input_shapes", {"z": [1]}),
         ("check", 1),
+        ("check_n", "3"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(name, value):

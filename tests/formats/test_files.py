@@ -221,3 +221,22 @@ def test_a_sparse_weight_may_be_an_input_too():
     values, places = (numpy_helper.from_array(x, "w") for x in (noise(1), np.array([2])))
     proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [4]))
     assert folder.simplify(proto).graph == proto.graph
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_copied_and_computed_weights_each_land_in_their_place(tmp_path, external):
+    weights = {f"w{at}": noise(700, 400 + at) for at in range(8)}
+    steps = (f"y{at} = {'Neg' if at % 3 else 'Identity'}(w{at})" for at in range(8))
+    outputs = ", ".join(f"float[?,?] y{at}" for at in range(8))
+    onnx.save(model(f"() => ({outputs}) {{ {' '.join(steps)} }}", **weights), tmp_path / "in.onnx")
+    fold_file(tmp_path / "in.onnx", tmp_path / "out.onnx", external_data=external)
+    for want, got in zip(*(run(tmp_path / name, {}) for name in ("in.onnx", "out.onnx"))):
+        np.testing.assert_array_equal(got, want)
+
+
+def test_a_weight_that_cannot_be_read_stops_the_save(tmp_path):
+    graph = folder.fold(folder.load(saved(tmp_path, external=True))).graph
+    os.truncate(tmp_path / "in.onnx.data", 60_000)
+    with pytest.raises(folder.FolderError, match="shorter than its weights"):
+        folder.save(graph, tmp_path / "out.onnx")
+    assert names(tmp_path) == ["in.onnx", "in.onnx.data"]

@@ -87,3 +87,9 @@ def test_the_tolerance_allows_a_lowering_that_rounds_otherwise():
 def test_a_bad_call_is_refused(custom_ops, words):
     with pytest.raises(folder.FolderError, match=words):
         graphs(custom_ops=custom_ops)
+
+
+@pytest.mark.parametrize("option", ["infer", "compute", "fold"])
+def test_an_op_is_declared_by_functions(option):
+    with pytest.raises(folder.FolderError, match=f"{option} takes a function"):
+        folder.register_op("acme.nn", "Other", **{"infer": abs, option: 3})

@@ -12,8 +12,8 @@ from folder.rules.fusions.reading import (
     attribute,
     fusion,
     is_near,
-    made_by,
     op_type,
+    operands_if,
     other_reader,
     scalar,
     sole_reader,
@@ -41,7 +41,7 @@ class _Gated(NamedTuple):
 def _gated(b: Builder, *gates: str) -> Iterator[_Gated]:
     for x, right, scale, inner in products(b):
         gate = affine(b, right)
-        if made_by(b, gate.x, *gates):
+        if operands_if(b, gate.x, *gates):
             shift = gate.shift / gate.scale
             yield _Gated(x, gate.x, shift, scale * gate.scale, [*inner, *gate.inner, gate.x])
 
@@ -91,7 +91,7 @@ def fuse_mish(b: Builder) -> Result:
     """x tanh(softplus(x)) is Mish."""
     for x, gate, shift, scale, inner in _gated(b, "Tanh"):
         (soft,) = b.operands(gate)
-        if made_by(b, soft, "Softplus") == [x] and not shift:
+        if operands_if(b, soft, "Softplus") == [x] and not shift:
             return _fused(b, "Mish", x, scale, [*inner, soft])
     return None
 
@@ -106,7 +106,7 @@ class _Ramp(NamedTuple):
 
 def _ramp(b: Builder, y: Operand) -> _Ramp | None:
     low, high, inner = -math.inf, math.inf, list[Operand]()
-    while len(inner) < 2 and (operands := made_by(b, y, "Clip", "Relu", "Min", "Max")):
+    while len(inner) < 2 and (operands := operands_if(b, y, "Clip", "Relu", "Min", "Max")):
         kind, attrs = op_type(y), y.ref.node.attrs
         if kind in ("Min", "Max") and operands[0].fact.known:
             operands.reverse()
@@ -177,22 +177,22 @@ def fuse_softplus(b: Builder, x: Operand) -> Result:
 
 def _most(b: Builder, y: Operand) -> float:
     """A bound that no element is above."""
-    if (operands := made_by(b, y, "Neg")) and made_by(b, operands[0], "Abs", "Relu"):
+    if (operands := operands_if(b, y, "Neg")) and operands_if(b, operands[0], "Abs", "Relu"):
         return 0
-    if made_by(b, y, "Sigmoid", "Tanh"):
+    if operands_if(b, y, "Sigmoid", "Tanh"):
         return 1
-    tops = [scalar(each, y) for each in made_by(b, y, "Min") or made_by(b, y, "Clip")[2:]]
+    tops = [scalar(each, y) for each in operands_if(b, y, "Min") or operands_if(b, y, "Clip")[2:]]
     return min((top for top in tops if top is not None), default=math.inf)
 
 
 def _read_up_to(b: Builder, x: Operand) -> float:
     """A bound on `x` above which the root's reader cannot tell the root from infinity."""
     reader = sole_reader(b, b.root)
-    if made_by(b, reader, "Tanh"):
+    if operands_if(b, reader, "Tanh"):
         return 10
-    if not (operands := made_by(b, reader, "Where")) or operands[1] == b.root:
+    if not (operands := operands_if(b, reader, "Where")) or operands[1] == b.root:
         return math.inf
-    sides = made_by(b, operands[0], "Greater") or made_by(b, operands[0], "Less")[::-1]
+    sides = operands_if(b, operands[0], "Greater") or operands_if(b, operands[0], "Less")[::-1]
     threshold = scalar(sides[1], x) if sides and sides[0] == x else None
     return math.inf if threshold is None else threshold
 

@@ -17,8 +17,8 @@ from folder.rules.fusions.reading import (
     attribute,
     fusion,
     is_whole,
-    made_by,
     op_type,
+    operands_if,
     other_reader,
     permutation,
     scalar,
@@ -55,7 +55,7 @@ def _scores(b: Builder, y: Operand, terms: int = _MOST_TERMS) -> _Scores | None:
     x, scale, _, inner = affine(b, y, shifts=0)
     if _product(b, x):
         return _Scores(x, scale, [*inner, x])
-    if (operands := made_by(b, x, "Tanh")) and scale > 0:
+    if (operands := operands_if(b, x, "Tanh")) and scale > 0:
         product, factor, _, more = affine(b, operands[0], shifts=0)
         if _product(b, product):
             return _Scores(product, factor * scale, [*inner, x, *more, product], scale)
@@ -64,9 +64,9 @@ def _scores(b: Builder, y: Operand, terms: int = _MOST_TERMS) -> _Scores | None:
 
 def _product(b: Builder, y: Operand) -> Literal["plain", "transposed"] | None:
     """How the second operand stands, if `y` is a product of two stacks of matrices."""
-    if made_by(b, y, "MatMul"):
+    if operands_if(b, y, "MatMul"):
         return "plain"
-    if len(made_by(b, y, "Einsum")) != 2:
+    if len(operands_if(b, y, "Einsum")) != 2:
         return None
     equation = attribute(b, y, "equation").replace(" ", "")
     first, result = equation.partition(",")[0], equation.partition("->")[2]
@@ -85,13 +85,13 @@ def _product(b: Builder, y: Operand) -> Literal["plain", "transposed"] | None:
 
 def _maskings(b: Builder, y: Operand) -> list[tuple[Operand, Term]]:
     """The ways to read `y` as scores and one term of their mask."""
-    if operands := made_by(b, y, "Add"):
+    if operands := operands_if(b, y, "Add"):
         return [(x, Term(other)) for x, other in (operands, operands[::-1]) if x != other]
-    if operands := made_by(b, y, "Sub"):
+    if operands := operands_if(b, y, "Sub"):
         x, other = operands
-        is_shift = made_by(b, other, "ReduceMax")[:1] == [x]
+        is_shift = operands_if(b, other, "ReduceMax")[:1] == [x]
         return [] if is_shift or x == other else [(x, Term(other, is_subtracted=True))]
-    if not (operands := made_by(b, y, "Where")):
+    if not (operands := operands_if(b, y, "Where")):
         return []
     where, first, second = operands
     options = (first, scalar(second, first), True), (second, scalar(first, second), False)
@@ -102,11 +102,11 @@ def _softmax(b: Builder, p: Operand) -> tuple[Operand, list[Operand], bool]:
     """The value behind `p`'s casts and guard, the nodes between, and whether NaN is made 0."""
     inner, zeroes = [p], False
     for _ in range(2):
-        if operands := made_by(b, p, "Cast"):
+        if operands := operands_if(b, p, "Cast"):
             inner.append(p := operands[0])
-        elif operands := made_by(b, p, "Where"):
+        elif operands := operands_if(b, p, "Where"):
             is_nan, zero, other = operands
-            if scalar(zero, p) == 0 and made_by(b, is_nan, "IsNaN") == [other]:
+            if scalar(zero, p) == 0 and operands_if(b, is_nan, "IsNaN") == [other]:
                 inner, zeroes = [*inner, is_nan, p := other], True
     return p, inner, zeroes
 
@@ -120,11 +120,11 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     weights, inner, zeroes = _softmax(b, p)
     if _product(b, b.root) != "plain":
         return None
-    if not (operands := made_by(b, weights, "Softmax")):
+    if not (operands := operands_if(b, weights, "Softmax")):
         return _changed_weights(b, weights)
     masked, precision = operands[0], None
     if weights.dtype != v.dtype:
-        if weights.dtype != np.float32 or not (operands := made_by(b, masked, "Cast")):
+        if weights.dtype != np.float32 or not (operands := operands_if(b, masked, "Cast")):
             return None
         inner, masked, precision = [*inner, masked], operands[0], weights.dtype
     if masked.dtype != v.dtype or (scores := _scores(b, masked)) is None:
@@ -163,15 +163,15 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
 
 def _changed_weights(b: Builder, weights: Operand) -> str | None:
     """Keras multiplies the weights by the mask, too."""
-    for x in made_by(b, weights, "Mul", "Where"):
-        operands = made_by(b, _softmax(b, x)[0], "Softmax")
+    for x in operands_if(b, weights, "Mul", "Where"):
+        operands = operands_if(b, _softmax(b, x)[0], "Softmax")
         if operands and _comes_from_product(b, operands[0]):
             return f"{_LIKE} a {op_type(weights)} changes its weights after the Softmax"
     return None
 
 
 def _comes_from_product(b: Builder, y: Operand, depth: int = 5) -> bool:
-    steps = made_by(b, y, "Add", "Sub", "Mul", "Div", "Max", "Min", "Clip", "Where", "Cast")
+    steps = operands_if(b, y, "Add", "Sub", "Mul", "Div", "Max", "Min", "Clip", "Where", "Cast")
     earlier = (x for x in steps[:3] if x and depth)
     return bool(_product(b, y)) or any(_comes_from_product(b, x, depth - 1) for x in earlier)
 
@@ -240,10 +240,10 @@ def share_key_heads(
 def _unrepeated(b: Builder, y: Operand) -> Operand | None:
     """The `x` whose heads `y` has several times each, in a row."""
     repeated = viewed(b, y) or y
-    if not (operands := made_by(b, repeated, "Expand", "Tile", "Concat")):
+    if not (operands := operands_if(b, repeated, "Expand", "Tile", "Concat")):
         return None
     x, (batch, heads, *rest) = operands[0], y.shape
-    if made_by(b, repeated, "Concat") and set(operands) != {x}:
+    if operands_if(b, repeated, "Concat") and set(operands) != {x}:
         return None
     if repeated == y:
         return x if x.shape == (batch, 1, *rest) and heads != 1 else None
@@ -310,7 +310,7 @@ def pack_heads(
 
 def _heads_last(b: Builder, x: Operand) -> Operand | None:
     """The value that is transposed, and perhaps rotated, to give `x`."""
-    if (operands := made_by(b, x, "RotaryEmbedding")) and b.has_single_use(x):
+    if (operands := operands_if(b, x, "RotaryEmbedding")) and b.has_single_use(x):
         x = operands[0]
     is_moved = b.role(x, roles.Permutation) and permutation(b, x) == _HEADS_FIRST
     return b.operands(x)[0] if is_moved and b.has_single_use(x) else None
@@ -318,7 +318,7 @@ def _heads_last(b: Builder, x: Operand) -> Operand | None:
 
 def _packed(b: Builder, x: Operand) -> Operand:
     batch, heads, length, size = x.shape
-    if operands := made_by(b, x, "RotaryEmbedding"):
+    if operands := operands_if(b, x, "RotaryEmbedding"):
         return b.like(x, _packed(b, operands[0]), *operands[1:], num_heads=heads)
     source, wanted = b.operands(x)[0], (batch, length, heads * size)
     earlier = viewed(b, source)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from folder.rewriting.authoring import Builder, Operand
-from folder.rules.fusions.reading import is_near, made_by, op_type, scalar, sole_reader
+from folder.rules.fusions.reading import is_near, op_type, operands_if, scalar, sole_reader
 from folder_kernels import dtypes
 
 _DEPTH = 6
@@ -25,7 +25,7 @@ class Affine(NamedTuple):
 
 
 def _step(b: Builder, y: Operand) -> Affine | None:
-    operands, kind = made_by(b, y, "Add", "Sub", "Mul", "Div", "Neg"), op_type(y)
+    operands, kind = operands_if(b, y, "Add", "Sub", "Mul", "Div", "Neg"), op_type(y)
     if len(operands) < 2:
         return Affine(operands[0], -1) if operands else None
     for side in (1, 0):
@@ -68,7 +68,7 @@ def products(b: Builder) -> list[Product]:
     Nothing if the root is only scaled further, since the layer then ends at a later node.
     """
     outer = affine(b, b.root, shifts=0, alone=True)
-    if len(factors := made_by(b, outer.x, "Mul")) != 2 or is_scaled_further(b):
+    if len(factors := operands_if(b, outer.x, "Mul")) != 2 or is_scaled_further(b):
         return []
     found = []
     for left, right in (factors, factors[::-1]):
@@ -106,11 +106,11 @@ def polynomial(
         return {1: 1.0}
     if (c := scalar(y, x)) is not None:
         return {0: c} if math.isfinite(c) and abs(c) <= _LARGEST_CONSTANT else None
-    if depth and (operands := made_by(b, y, "Neg")):
+    if depth and (operands := operands_if(b, y, "Neg")):
         terms = polynomial(b, operands[0], x, inner, depth - 1)
         inner.append(y)
         return terms and _product(terms, {0: -1})
-    if not depth or len(operands := made_by(b, y, "Add", "Mul", "Div", "Pow")) != 2:
+    if not depth or len(operands := operands_if(b, y, "Add", "Mul", "Div", "Pow")) != 2:
         return None
     first = polynomial(b, operands[0], x, inner, depth - 1)
     second = first and polynomial(b, operands[1], x, inner, depth - 1)

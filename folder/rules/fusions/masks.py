@@ -15,8 +15,8 @@ from folder.rules.fusions.reading import (
     attribute,
     dim_of,
     is_whole,
-    made_by,
     op_type,
+    operands_if,
     scalar,
     viewed,
     window,
@@ -84,17 +84,17 @@ def _triangles(b: Builder, y: Operand, depth: int = _DEPTH) -> list[Any] | None:
     if not depth or b.producer(y) is None:
         return None
     kind, operands = op_type(y), b.operands(y)
-    if kind in _ORDERINGS and made_by(b, y, kind):
+    if kind in _ORDERINGS and operands_if(b, y, kind):
         axis, below = _ORDERINGS[kind]
         fits = [_counts_along(b, x) for x in operands] == [axis, -3 - axis]
         return [np.bool_(below), np.bool_(not below)] if fits else None
-    if made_by(b, y, *_ELEMENTWISE):
+    if operands_if(b, y, *_ELEMENTWISE):
         each: list[Any] = [_seen_from(b, x, y, depth) for x in operands]
         return None if None in each else [_ELEMENTWISE[kind](*xs) for xs in zip(*each)]
-    if made_by(b, y, "Cast") or viewed(b, y) or b.role(y, roles.Expand):
+    if operands_if(b, y, "Cast") or viewed(b, y) or b.role(y, roles.Expand):
         parts = _seen_from(b, operands[0], y, depth)
         return parts and [part.astype(y.dtype) for part in parts]
-    if made_by(b, y, "Trilu") and (parts := _triangles(b, operands[0], depth - 1)):
+    if operands_if(b, y, "Trilu") and (parts := _triangles(b, operands[0], depth - 1)):
         upper, zero = attribute(b, y, "upper"), np.zeros((), y.dtype)
         offset = scalar(operands[1], y) if any(operands[1:]) else 0
         return None if offset != upper else [zero, parts[1]] if upper else [parts[0], zero]
@@ -128,7 +128,7 @@ def _counts_along(b: Builder, y: Operand) -> int | None:
         return None
     if (array := inspected(y.fact)) is not None:
         return axes[0] if np.array_equal(array.ravel(), np.arange(array.size)) else None
-    operands = made_by(b, y, "Range")
+    operands = operands_if(b, y, "Range")
     return axes[0] if operands and [scalar(x, y) for x in operands[::2]] == [0, 1] else None
 
 
@@ -137,7 +137,7 @@ def condition(b: Builder, terms: Sequence[Term]) -> Operand | None:
     x, fill, keeps, is_subtracted = terms[0]
     if len(terms) != 1 or is_subtracted:
         return None
-    if fill is None and (operands := made_by(b, x, "Where")):
+    if fill is None and (operands := operands_if(b, x, "Where")):
         x, options = operands[0], [scalar(each, x) for each in operands[1:]]
         keeps = options[0] == 0
         fill = options[keeps] if 0 in options else None
@@ -202,9 +202,9 @@ def _least(b: Builder, y: Operand, depth: int = _DEPTH) -> float:
         return -math.inf
     if moves := op.role(roles.Moves):
         return min(_least(b, x, depth - 1) for x in b.operands(y)[moves.operands])
-    if operands := made_by(b, y, "Where"):
+    if operands := operands_if(b, y, "Where"):
         return min(_least(b, x, depth // 2) for x in operands[1:])
-    if operands := made_by(b, y, "Add"):
+    if operands := operands_if(b, y, "Add"):
         return sum(_least(b, x, depth // 2) for x in operands)
     return -math.inf
 

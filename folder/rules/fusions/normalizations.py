@@ -13,8 +13,8 @@ from folder.rules.fusions.formulas import affine
 from folder.rules.fusions.reading import (
     attribute,
     fusion,
-    made_by,
     op_type,
+    operands_if,
     other_reader,
     too_precise,
 )
@@ -47,7 +47,7 @@ class _Deviation(NamedTuple):
 def _deviation(b: Builder, y: Operand) -> _Deviation | None:
     floored, outside = with_epsilon(b, y)
     root, floor = with_floor(b, floored)
-    if not (operands := made_by(b, root, "Sqrt")):
+    if not (operands := operands_if(b, root, "Sqrt")):
         return None
     floored, epsilon = with_epsilon(b, operands[0])
     variance, inner_floor = with_floor(b, floored)
@@ -213,7 +213,7 @@ def drop_casts_around_layer(
 
 def _narrowed(b: Builder, c: Operand, like: Operand) -> Operand | None:
     """`c` in the type of `like`, if that loses nothing."""
-    if (operands := made_by(b, c, "Cast")) and operands[0].dtype == like.dtype:
+    if (operands := operands_if(b, c, "Cast")) and operands[0].dtype == like.dtype:
         return operands[0]
     if c.value is None or not np.array_equal(narrow := c.value.astype(like.dtype), c.value):
         return None

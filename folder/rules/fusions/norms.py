@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from folder.rewriting.authoring import Builder, Operand, Result
-from folder.rules.fusions.reading import fusion, made_by, other_reader, too_precise
+from folder.rules.fusions.reading import fusion, operands_if, other_reader, too_precise
 from folder.rules.fusions.statistics import reduction, squared, with_epsilon, with_floor
 
 _LAYER = "LpNormalization"
@@ -26,7 +26,7 @@ def _norm(b: Builder, y: Operand) -> _Norm | None:
     shifted, epsilon = with_epsilon(b, y)
     norm, floor = with_floor(b, shifted)
     inner = [y, norm]
-    if operands := made_by(b, norm, "Sqrt"):
+    if operands := operands_if(b, norm, "Sqrt"):
         shifted, inside = with_epsilon(b, operands[0])
         total, square_floor = with_floor(b, shifted)
         found = reduction(b, total, "ReduceSum", "ReduceSumSquare")
@@ -35,7 +35,7 @@ def _norm(b: Builder, y: Operand) -> _Norm | None:
         inner.append(operands[0])
     else:
         found = reduction(b, norm, "ReduceL1", "ReduceL2", "ReduceSum")
-        is_signed = found and found.op_type == "ReduceSum" and not made_by(b, found.x, "Abs")
+        is_signed = found and found.op_type == "ReduceSum" and not operands_if(b, found.x, "Abs")
         x = found.x if found and not is_signed else None
         p = 2 if found and found.op_type == "ReduceL2" else 1
     if found is None or x is None:
@@ -50,8 +50,8 @@ def _norm(b: Builder, y: Operand) -> _Norm | None:
 )
 def fuse_lp_normalization(b: Builder, x: Operand, divisor: Operand) -> Result:
     """x / max(‖x‖, 1e-12) is LpNormalization."""
-    norm = _norm(b, (made_by(b, divisor, "Expand") or [divisor])[0])
-    if norm is None or x not in (norm.x, *made_by(b, norm.x, "Abs")) or b.root.shape != x.shape:
+    norm = _norm(b, (operands_if(b, divisor, "Expand") or [divisor])[0])
+    if norm is None or x not in (norm.x, *operands_if(b, norm.x, "Abs")) or b.root.shape != x.shape:
         return None
     if len(norm.axes) != 1:
         return f"it is like {_LAYER}, but has several axes"

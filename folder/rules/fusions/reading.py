@@ -25,7 +25,7 @@ fusion = partial(
 """A fusion goes first, before a default rule has moved one of the layer's constants away."""
 
 
-def made_by(b: Builder, y: Operand | None, *op_types: str) -> list[Any]:
+def operands_if(b: Builder, y: Operand | None, *op_types: str) -> list[Any]:
     """The operands of the producer of `y` if it is one of these ONNX ops, or else nothing."""
     op = b.producer(y) if y else None
     return b.operands(y) if y and op and not op.domain and op.name in op_types else []
@@ -124,7 +124,7 @@ class Window(NamedTuple):
 
 def window(b: Builder, y: Operand) -> Window | None:
     """`y` as an output of a Split, or of a Slice with constant starts."""
-    if not (operands := made_by(b, y, "Slice", "Split")) or not (shape := operands[0].shape):
+    if not (operands := operands_if(b, y, "Slice", "Split")) or not (shape := operands[0].shape):
         return None
     if op_type(y) == "Split":
         axis, parts = attribute(b, y, "axis") % len(shape), y.ref.node.outputs

@@ -11,8 +11,8 @@ from folder.rules.fusions.reading import (
     dim_of,
     fusion,
     is_whole,
-    made_by,
     op_type,
+    operands_if,
     other_reader,
     permutation,
     too_precise,
@@ -35,7 +35,7 @@ class _Pairs(NamedTuple):
 
 def _joined(b: Builder, y: Operand) -> _Pairs | None:
     stack = viewed(b, y) or y
-    parts = made_by(b, stack, "Concat")
+    parts = operands_if(b, stack, "Concat")
     if len(parts) != 2 or attribute(b, stack, "axis") not in (-1, len(stack.shape) - 1):
         return None
     if stack == y:
@@ -69,7 +69,7 @@ def fuse_rotary_embedding(
     b: Builder, x: Operand, cos: Operand, turned: Operand, sin: Operand
 ) -> Result:
     """x cos + (-x₂, x₁) sin is RotaryEmbedding."""
-    if (pairs := _joined(b, turned)) is None or not (negated := made_by(b, pairs.first, "Neg")):
+    if (pairs := _joined(b, turned)) is None or not (negated := operands_if(b, pairs.first, "Neg")):
         return None
     interleaved = pairs.interleaved
     if _source(b, pairs.second, negated[0], interleaved=interleaved) != x:
@@ -88,8 +88,8 @@ def fuse_rotated_pairs(b: Builder) -> Result:
     """(x₁ cos - x₂ sin, x₁ sin + x₂ cos) is RotaryEmbedding."""
     if (pairs := _joined(b, b.root)) is None:
         return None
-    terms = [*made_by(b, pairs.first, "Sub"), *made_by(b, pairs.second, "Add")]
-    factors = [made_by(b, term, "Mul") for term in terms]
+    terms = [*operands_if(b, pairs.first, "Sub"), *operands_if(b, pairs.second, "Add")]
+    factors = [operands_if(b, term, "Mul") for term in terms]
     if len(terms) != 4 or not all(factors):
         return None
     for first, cos in (factors[0], factors[0][::-1]):
@@ -115,23 +115,23 @@ def _is_paired(b: Builder, y: Operand, interleaved: bool, depth: int = _DEPTH) -
     if not depth or b.producer(y) is None:
         return False
     operands, last = b.operands(y), len(y.shape) - 1
-    if b.role(y, roles.Elementwise) or made_by(b, y, "Cast"):
-        if made_by(b, y, "Add", "Sub", "Mul", "Div") or len(operands) == 1:
+    if b.role(y, roles.Elementwise) or operands_if(b, y, "Cast"):
+        if operands_if(b, y, "Add", "Sub", "Mul", "Div") or len(operands) == 1:
             return all(_is_paired(b, x, interleaved, depth - len(operands)) for x in operands)
         return False
     if not operands or not (x := operands[0]).shape:
         return False
     if viewed(b, y) and interleaved and x.shape[-1] == 2:
         return _is_paired(b, x, interleaved, depth - 1)
-    if made_by(b, y, "Expand", "Tile") and x.shape[-1] == 1:
+    if operands_if(b, y, "Expand", "Tile") and x.shape[-1] == 1:
         return True
-    if made_by(b, y, "Tile") and y.shape[-1] == 2 * x.shape[-1] and not interleaved:
+    if operands_if(b, y, "Tile") and y.shape[-1] == 2 * x.shape[-1] and not interleaved:
         return True
     keeps_rows = (
         viewed(b, y)
         or b.role(y, roles.Expand)
         or (permutation(b, y) or (None,))[-1] == last
-        or (made_by(b, y, "Gather") and attribute(b, y, "axis") not in (-1, len(x.shape) - 1))
+        or (operands_if(b, y, "Gather") and attribute(b, y, "axis") not in (-1, len(x.shape) - 1))
         or _keeps_last_axis(b, y)
     )
     return (
@@ -141,7 +141,7 @@ def _is_paired(b: Builder, y: Operand, interleaved: bool, depth: int = _DEPTH) -
 
 def _keeps_last_axis(b: Builder, y: Operand) -> bool:
     """A Slice that goes forward and keeps a dim's size keeps its elements in place."""
-    if not (operands := made_by(b, y, "Slice")):
+    if not (operands := operands_if(b, y, "Slice")):
         return False
     steps = operands[4].fact.elements if any(operands[4:]) else ()
     return steps is not None and all(step == 1 for step in steps)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from folder.rewriting.authoring import Builder, Operand, Result
-from folder.rules.fusions.reading import fusion, made_by, scalar
+from folder.rules.fusions.reading import fusion, operands_if, scalar
 from folder.rules.fusions.statistics import Reduction, centered, reduction, squared
 
 
@@ -103,7 +103,7 @@ def unstack_product(b: Builder, y: Operand, left: Operand, right: Operand) -> Re
 
 def _variance(b: Builder, v: Operand) -> Reduction | None:
     """The mean or the sum that `v` is, but for an epsilon or a floor."""
-    operands = made_by(b, v, "Add", "Max", "Clip")
+    operands = operands_if(b, v, "Add", "Max", "Clip")
     inner = [x for x in operands if x and scalar(x, v) is None] or [v]
     return reduction(b, inner[0], "ReduceMean", "ReduceSum") if len(inner) == 1 else None
 

@@ -10,8 +10,8 @@ from folder.rules.fusions.reading import (
     attribute,
     integers,
     is_near,
-    made_by,
     op_type,
+    operands_if,
     scalar,
     viewed,
 )
@@ -29,7 +29,7 @@ class Reduction(NamedTuple):
 
 def reduction(b: Builder, y: Operand, *op_types: str) -> Reduction | None:
     """The dims may be put back by a view, and tf2onnx writes some means as a pool."""
-    if "ReduceMean" in op_types and made_by(b, y, "Mul", "Div"):
+    if "ReduceMean" in op_types and operands_if(b, y, "Mul", "Div"):
         total, scale, _, inner = affine(b, y, shifts=0)
         found = reduction(b, total, "ReduceSum")
         if found is None or not averages(found, scale):
@@ -37,7 +37,7 @@ def reduction(b: Builder, y: Operand, *op_types: str) -> Reduction | None:
         return found._replace(op_type="ReduceMean", inner=[*inner, *found.inner])
     reduced = viewed(b, y) or y
     pools = ["GlobalAveragePool"] * ("ReduceMean" in op_types)
-    if not (operands := made_by(b, reduced, *op_types, *pools)):
+    if not (operands := operands_if(b, reduced, *op_types, *pools)):
         return None
     x, kind = operands[0], op_type(reduced)
     rank = len(x.shape)
@@ -64,7 +64,7 @@ def averages(found: Reduction, scale: float) -> bool:
 
 def squared(b: Builder, y: Operand) -> Operand | None:
     """The `x` of `x * x` or `x ** 2`."""
-    if len(operands := made_by(b, y, "Mul", "Pow")) != 2:
+    if len(operands := operands_if(b, y, "Mul", "Pow")) != 2:
         return None
     x, other = operands
     return x if (other == x if op_type(y) == "Mul" else scalar(other, x) == 2) else None
@@ -72,7 +72,7 @@ def squared(b: Builder, y: Operand) -> Operand | None:
 
 def with_floor(b: Builder, y: Operand) -> tuple[Operand, float]:
     """`y` as the larger of a value and a number, which may be 0."""
-    operands, attrs = made_by(b, y, "Clip", "Max"), y.ref.node.attrs
+    operands, attrs = operands_if(b, y, "Clip", "Max"), y.ref.node.attrs
     if operands and op_type(y) == "Max" and operands[0].fact.known:
         operands.reverse()
     if not operands or any(operands[2:]) or "max" in attrs:
@@ -83,14 +83,14 @@ def with_floor(b: Builder, y: Operand) -> tuple[Operand, float]:
 
 def centered(b: Builder, y: Operand) -> Reduction | None:
     """The mean in `y = x - mean(x)`."""
-    operands = made_by(b, y, "Sub")
+    operands = operands_if(b, y, "Sub")
     mean = reduction(b, operands[1], "ReduceMean") if operands else None
     return mean._replace(inner=[y, *mean.inner]) if mean and mean.x == operands[0] else None
 
 
 def with_epsilon(b: Builder, y: Operand) -> tuple[Operand, float]:
     """`y` as a value plus a number, which may be 0."""
-    operands = made_by(b, y, "Add")
+    operands = operands_if(b, y, "Add")
     for x, c in (operands, operands[::-1]) if operands else ():
         if (epsilon := scalar(c, x)) is not None:
             return x, epsilon

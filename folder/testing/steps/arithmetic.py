@@ -103,7 +103,7 @@ def comparison(g: Generator, op: str) -> None:
 
 
 @step("And Or Xor BitwiseAnd BitwiseOr BitwiseXor")
-def logic(g: Generator, op: str) -> None:
+def logic(g: BaseGenerator, op: str) -> None:
     a, b = operand_pair(g, INTEGERS if "Bitwise" in op else (BOOL,))
     bounds = (a.bounds + b.bounds + UNIT) * Bounds(2) if "Bitwise" in op else UNIT
     g.op(op, a, b, shapes=broadcast(a, b), bounds=bounds.rounded(a.dtype))

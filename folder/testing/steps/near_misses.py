@@ -16,6 +16,7 @@ from folder.testing.generator import (
     INT64,
     SINGLE,
     WIDE,
+    BaseGenerator,
     Generator,
     Tensor,
     broadcast,
@@ -83,7 +84,7 @@ def duplicate(g: Generator, op: str) -> None:
 
 
 @step("Identity", 3)
-def exported(g: Generator, op: str) -> None:
+def exported(g: BaseGenerator, op: str) -> None:
     """An output that is also read, or is an input or a constant."""
     require(g.model.hazards.interface_quirks)
     g.exported.append(g.pick())

@@ -17,7 +17,7 @@ from folder.testing.generator import (
     extremes,
     replaced,
 )
-from folder.testing.steps.arithmetic import bounds_after_cast, combine, operand_pair
+from folder.testing.steps.arithmetic import bounds_after_cast, combine, logic, operand_pair
 from folder.testing.tf.generator import TfGenerator, step
 
 _SIGNED = dtypes("f4 f8 f2 i1 i2 i4 i8")
@@ -76,11 +76,7 @@ def comparison(g: TfGenerator, op: str) -> None:
     g.op(op, a, b, gives=BOOL, shapes=broadcast(a, b), bounds=UNIT)
 
 
-@step("LogicalAnd LogicalOr BitwiseAnd BitwiseOr BitwiseXor")
-def logic(g: TfGenerator, op: str) -> None:
-    a, b = operand_pair(g, INTEGERS if "Bitwise" in op else (BOOL,))
-    bounds = (a.bounds + b.bounds + UNIT) * Bounds(2) if "Bitwise" in op else UNIT
-    g.op(op, a, b, shapes=broadcast(a, b), bounds=bounds.rounded(a.dtype))
+step("LogicalAnd LogicalOr BitwiseAnd BitwiseOr BitwiseXor")(logic)
 
 
 @step("LogicalNot Invert")

@@ -11,6 +11,7 @@ import numpy as np
 
 from folder.testing.bounds import Bounds, Rejected, require
 from folder.testing.generator import INT32, WIDE, Tensor, is_static, replaced
+from folder.testing.steps.near_misses import exported
 from folder.testing.tf.generator import TfGenerator, output_names, step
 
 _RANKED = range(1, 5)
@@ -230,11 +231,7 @@ def duplicate(g: TfGenerator, op: str) -> None:
     g.add_to_pool(replace(x, name=node.name, tag=x.tag + 1))
 
 
-@step("Identity", 3)
-def exported(g: TfGenerator, op: str) -> None:
-    """An output that is also read, or is an input or a constant."""
-    require(g.model.hazards.interface_quirks)
-    g.exported.append(g.pick())
+step("Identity", 3)(exported)
 
 
 @step("Identity", 2)
