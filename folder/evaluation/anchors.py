@@ -76,6 +76,9 @@ class Anchors:
         """What to wait for in order to be alive exactly where `value` is."""
         return value if isinstance(self.role(value.node), Fork) else value.node
 
+    def _width(self, node: Node) -> int:
+        return max(len(node.inputs), self.graph.fan_in(node))
+
     def _sources(self, node: Node) -> list[Node | Value]:
         return [*(self._end(value) for value in node.inputs if value), *self.graph.controls(node)]
 
@@ -88,7 +91,7 @@ class Anchors:
             end = queue.popleft()
             if isinstance(end, Node) and end not in self.anchored:
                 continue
-            if isinstance(end, Value) or len(end.inputs) > allowance or not self._is_passable(end):
+            if isinstance(end, Value) or self._width(end) > allowance or not self._is_passable(end):
                 found.append(end)
                 continue
             sources = self._sources(end)
@@ -114,7 +117,7 @@ class Anchors:
                 found.add(end)
                 if isinstance(end, Value):
                     queue.append(end.node)
-                elif self._waits_for_all(end) and len(end.inputs) <= _LOOKBACK:
+                elif self._waits_for_all(end) and self._width(end) <= _LOOKBACK:
                     queue.extend(self._sources(end))
         return found
 
@@ -134,7 +137,7 @@ class Anchors:
         """Whether to wait for `node` is only to wait for what it waits for."""
         is_given = node.is_constant or (self._is_body and not node.is_op)
         return (is_given or self._is_no_op(node)) and (
-            len(self.graph.controls(node)) <= 1 or self.graph.fan_out(node) == 1
+            self.graph.fan_out(node) == 1 or self.graph.fan_in(node) <= 1
         )
 
     def implied_joins(self, node: Node) -> list[Node]:
@@ -143,7 +146,8 @@ class Anchors:
         if not joins or not self._waits_for_all(node):
             return []
         before = self.ancestors(filter(None, node.inputs))
-        return [join for join in joins if before.issuperset(self.graph.controls(join))]
+        narrow = (join for join in joins if self.graph.fan_in(join) <= len(before))
+        return [join for join in narrow if before.issuperset(self.graph.controls(join))]
 
     def _is_no_op(self, node: Node) -> bool:
         op = None if node.bodies or node.outputs else self._op(node)

@@ -161,6 +161,9 @@ class Graph:
     def fan_out(self, node: Node) -> int:
         return len(self._readers[node])
 
+    def fan_in(self, node: Node) -> int:
+        return len(self._sources[node])
+
     def is_unread(self, node: Node) -> bool:
         """Whether `node` is in the graph, and nothing reads it or waits for it."""
         return not self._readers.get(node, True)

@@ -36,8 +36,8 @@ class Layout(NamedTuple):
     positions: dict[Value, Position]
     peak: int
     """The first step at which the lower bound is reached."""
-    is_tight: bool
-    """Only padding keeps it from the lower bound."""
+    is_final: bool
+    """Only padding keeps it from the lower bound, or it is too crowded to search."""
 
 
 class _Piece(NamedTuple):
@@ -102,7 +102,7 @@ class Packer:
 
     def _drop(self, aliases: list[Alias], layout: Layout) -> Layout:
         for suspect in sorted(aliases, key=lambda alias: -self.tensors[alias.parent].size):
-            if layout.is_tight or self.effort <= 0:
+            if layout.is_final or self.effort <= 0:
                 break
             others = [alias for alias in aliases if alias is not suspect]
             if (trial := self.pack(others)).size < layout.size:
@@ -118,9 +118,12 @@ class Packer:
         blocks = [self._block(root, family) for root, family in families.items()]
         exact, padded = _profile(families.values(), self.alignment)
         bound, enough = max(exact), max(padded)
-        size, starts = self._sweep(blocks) if _is_crowded(blocks) else self._search(blocks, enough)
+        is_crowded = _is_crowded(blocks)
+        size, starts = self._sweep(blocks) if is_crowded else self._search(blocks, enough)
         offsets = {v: starts.get(places[v].root, 0) + places[v].offset for v in self.tensors}
-        return Layout(size, bound, offsets, places, exact.index(bound), size <= enough)
+        return Layout(
+            size, bound, offsets, places, exact.index(bound), is_crowded or size <= enough
+        )
 
     def _block(self, root: Value, family: list[tuple[Tensor, Position]]) -> _Block:
         pieces = [_Piece(*_span(t, place), t.first, t.last) for t, place in family]
