@@ -155,6 +155,7 @@ class Editor:
         for listener in self._listeners:
             listener.withdrawn(node)
         self.graph.remove(node)
+        self.scope.policy.pure.pop(node, None)
         node.inputs = []
         for value in node.outputs:
             value.fact = UNKNOWN  # The report holds on to values, but need not to their data.
@@ -238,19 +239,3 @@ class Editor:
         for heir in heirs:
             if not heir.node.is_constant or self.graph.controls(heir.node):
                 self.add_control(heir.node, target)
-
-    def skip_idle_controls(self, node: Node) -> None:
-        """Replace control edges from nodes that do nothing by those nodes' own."""
-        graph, anchors, is_kept = self.graph, self.anchors, self.scope.policy.is_kept
-        while idle := [
-            x for x in graph.controls(node) if anchors and anchors.is_idle(x) and not is_kept(x)
-        ]:
-            for source in idle:
-                self.remove_control(source, node)
-                for earlier in graph.controls(source):
-                    self.add_control(earlier, node)
-            self.remove_dead(idle, node)
-        for join in anchors.implied_joins(node) if anchors else ():
-            if not (is_kept(join) or is_kept(node)):
-                self.remove_control(join, node)
-                self.remove_dead([join], node)

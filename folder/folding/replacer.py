@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from folder.folding.budget.sizes import Sizes
+from folder.evaluation.anchors import Anchors
+from folder.folding.budget.sizes import Sizes, control_bytes
 from folder.folding.editor import Editor
 from folder.folding.report.decisions import Outcome
 from folder.folding.report.journal import Journal
@@ -67,6 +68,26 @@ class Replacer:
         editor.replace_uses(node, pairs)
         return True
 
+    def skip_idle_controls(self, node: Node, anchors: Anchors) -> None:
+        """Replace control edges from nodes that do nothing by those nodes' own."""
+        editor, graph, is_kept = self.editor, self.graph, self.scope.policy.is_kept
+        queue = graph.controls(node) if self.journal.may_edit else []
+        for source in queue:
+            if not (graph.has_control(source, node) and anchors.is_idle(source)) or is_kept(source):
+                continue
+            earlier = graph.controls(source)
+            cost = sum(map(control_bytes, earlier)) - control_bytes(source)
+            if graph.fan_out(source) == 1 or not self.sizes.budget.refusal(cost):
+                editor.remove_control(source, node)
+                for each in earlier:
+                    editor.add_control(each, node)
+                editor.remove_dead([source], node)
+                queue += earlier
+        for join in anchors.implied_joins(node) if queue else ():
+            if not (is_kept(join) or is_kept(node)):
+                editor.remove_control(join, node)
+                editor.remove_dead([join], node)
+
     def has_unnamed_outputs(self, node: Node) -> bool:
         """Where values are named after their nodes, no other node can be called `name:1`."""
         return self.dialect.values_name_nodes and len(node.outputs) > 1
@@ -76,8 +97,11 @@ class Replacer:
     ) -> bool:
         """Control edges need a node to hold on to."""
         identity = self.dialect.identity(x) if len(node.outputs) == 1 and node.is_op else None
-        if identity is None or (identity.op_type, [x]) == (node.op_type, node.inputs):
+        if identity is None:
             return False
+        old = node.inputs[0] if identity.op_type == node.op_type else None
+        if old and old.node.order <= x.node.order:
+            return False  # An Identity only moves to earlier values, or this might not end.
         self.journal.record(node, outcome, why, x, rule)
         self.editor.remove_dead(self.redefine(node, identity), node)
         return True

@@ -77,8 +77,7 @@ class Visitor:
     def visit(self, node: Node) -> None:
         graph, policy = self.graph, self.scope.policy
         if anchors := self.scope.anchors:
-            if self.journal.may_edit:
-                self.editor.skip_idle_controls(node)
+            self.replacer.skip_idle_controls(node, anchors)
             if anchors.update(node):
                 self.worklist.extend(graph.successors(node))
         if graph.is_unread(node) and policy.is_removable(node):

@@ -171,6 +171,9 @@ class Graph:
     def has_edge(self, source: Node, target: Node) -> bool:
         return target in self._readers[source]
 
+    def has_control(self, source: Node, target: Node) -> bool:
+        return "control" in self._sources[target].get(source, ())
+
     def read_by(self, source: Node, reader: Node) -> list[Value]:
         """The outputs of `source` that `reader` reads, once for each position."""
         edge, inputs = self._readers[source].get(reader), reader.inputs

@@ -59,3 +59,46 @@ def test_a_layer_without_channels_absorbs_nothing():
     product = b.op("MatMul", b.input("x", np.float32, [3, 2]), b.constant(np.zeros((2, 0), "f4")))
     folded = folder.fold(b.build([b.op("Mul", product, b.constant(np.zeros(0, "f4")))]))
     assert not [each for each in folded.report.decisions if each.reason == "error"]
+
+
+def branches_of_constants(pivot_name):
+    """Two Merges. The last constant waits for another, which is in the branch."""
+    b = folder.GraphBuilder(dialect="tf")
+    sides = b.op("Switch", *[b.input("flag", bool, [])] * 2, outputs=2)
+    pivots = [b.op("Identity", sides[0], name="no"), b.op("Identity", sides[1], name=pivot_name)]
+    off, *others = (b.constant(np.int32(at), name=f"c{at}") for at in range(3))
+    merges = [b.op("Merge", off, x, outputs=2)[0] for x in others]
+    graphdef = folder.to_graphdef(b.build([*merges, *pivots]))
+    waits = {"c0": "^no", "c1": f"^{pivot_name}", "c2": "^c1"}
+    for node in graphdef.node:
+        if node.name in waits:
+            node.input.append(waits[node.name])
+    return graphdef
+
+
+def test_a_control_edge_takes_no_longer_name_than_the_budget_allows():
+    graphdef = branches_of_constants("a_pivot_with_a_name_that_is_rather_long")
+    assert folder.simplify(graphdef, max_growth=0).ByteSize() <= graphdef.ByteSize()
+    assert not any("^c1" in node.input for node in folder.simplify(graphdef).node)
+
+
+def test_a_merge_of_constants_stays_because_of_its_predicate():
+    report = folder.fold(folder.from_graphdef(branches_of_constants("pivot"))).report
+    assert {(x.reason, x.cause) for x in report.decisions if x.op == "Merge"} == {("input", "flag")}
+
+
+def test_identities_that_control_edges_hold_come_to_rest():
+    """Merging equal elements would point one at the other, and collapsing views point it back."""
+    b = folder.GraphBuilder(dialect="tf")
+    test, step = b.body(), b.body()
+    i, limit, _ = (test.input(name, np.int32, []) for name in "imn")
+    cond = test.build([test.op("Less", i, limit)])
+    i, *sizes = (step.input(name, np.int32, []) for name in "jpq")
+    steps = [step.op("AddV2", i, size) for size in sizes]
+    held = [step.op("Identity", size, after=[each]) for size, each in zip(sizes, steps[::-1])]
+    body, size = step.build([steps[0], *held]), b.op("Size", b.input("x", np.float32, [None]))
+    loop = b.op(
+        "While", b.input("start", np.int32, []), size, size, cond=cond, body=body, outputs=3
+    )
+    folded = folder.fold(b.build(loop))
+    assert not [each for each in folded.report.decisions if each.reason == "error"]

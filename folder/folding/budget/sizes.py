@@ -31,7 +31,7 @@ class Sizes(Listener):
     def notes(self, node: Node) -> int:
         """What it takes beyond its op, its names and its control edges: its metadata, say."""
         controls = self.graph.controls(node) if self.scope.anchors and node in self.graph else ()
-        return node.size - self._own(node) - sum(_EDGE_BYTES + len(x.name) for x in controls)
+        return node.size - self._own(node) - sum(map(control_bytes, controls))
 
     def _own(self, node: Node) -> int:
         size = self.scope.dialect.node_bytes(node)
@@ -109,7 +109,12 @@ class Sizes(Listener):
             self._grow(reader, longer * self._spelled(reader, position))
 
     def reordered(self, source: Node, target: Node, *, added: bool) -> None:
-        self._grow(target, (_EDGE_BYTES + len(source.name)) * (1 if added else -1))
+        self._grow(target, control_bytes(source) * (1 if added else -1))
+
+
+def control_bytes(source: Node) -> int:
+    """What a control edge from `source` takes in a file."""
+    return _EDGE_BYTES + len(source.name)
 
 
 def _captured(node: Node) -> Counter[int]:

@@ -51,6 +51,9 @@ def skip_reasons(
             continue
         of_operands = [passed_on.get(value.node) if value else None for value in node.inputs]
         own, inherited = reasons.get(node), _firmest(of_operands)
+        if not inherited and role_of(node, graph.header, roles.Join):
+            pivots = (x for source in graph.predecessors(node) for x in graph.controls(source))
+            inherited = _firmest([passed_on.get(x) for x in pivots])
         if shapes.has_new_dims(node):
             sized = next((x.cause for x in of_operands if x and x.flag == _SHAPE), None)
             shapes.note(node, None if any(map(_is_data, of_operands[1:])) else sized)
