@@ -18,13 +18,14 @@ from folder.ops.op import Op
 _COMPARED_WORK = 1 << 24
 _COMPARED_SOURCE_BYTES = 4 * SMALL_BYTES
 _SAMPLE_BYTES = _FEW_BYTES = 256
+_FEW_CALLS = 4096
 _EQUAL = "an equal constant"
 
 
 class Merger:
     """The later of two equals gives way to the earlier, so no merge can close a cycle.
 
-    Entries are not removed when a node changes; they are checked when they are hit.
+    An entry is not removed when its node changes, but checked when it is hit.
     """
 
     def __init__(self, replacer: Replacer, worklist: Worklist, steps: set[str]) -> None:
@@ -33,11 +34,21 @@ class Merger:
         self._calls: dict[Hashable, tuple[Node, object]] = {}
         self._constants: dict[Hashable, Node | None] = {}
         self._contents: dict[Hashable, Value] = {}
+        self._most_calls = _FEW_CALLS
+
+    def _forget_removed_nodes(self) -> None:
+        """Their entries would keep them in memory."""
+        graph = self.graph
+        self._calls = {key: call for key, call in self._calls.items() if call[0] in graph}
+        self._constants = {key: x for key, x in self._constants.items() if not x or x in graph}
+        self._most_calls = _FEW_CALLS + 2 * len(self._calls) + len(self._constants)
 
     def merge_call(self, node: Node, op: Op) -> bool:
         """Merge the pure `node` with one that makes the same call. Returns whether it is gone."""
         if node.bodies or self.scope.is_terminal(node) or "merge-calls" not in self.steps:
             return False
+        if len(self._calls) > self._most_calls:
+            self._forget_removed_nodes()
         key = (
             op,
             self.scope.analyzer.attrs_key(node),

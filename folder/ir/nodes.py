@@ -202,6 +202,7 @@ class Node:
         self.proto, self.edited, self.size, self.meta = new.proto, new.edited, new.size, new.meta
         self.bodies, self.captured = new.bodies, new.captured
         del self.outputs[len(new.outputs) :]
+        new.outputs = []  # Without this cycle it is freed at once, while the collector is paused.
 
     def __getstate__(self) -> dict[str, Any]:
         # The Graph stores the inputs, or pickle would recurse along every path.

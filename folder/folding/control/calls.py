@@ -31,16 +31,16 @@ class Calls:
         key = (list(node.inputs), self.scope.facts(node))
         if node not in self._done or self._done[node][0] != key:
             journal = self.journal
-            before = (self.budget.growth, journal.edits, len(journal.events))
+            growth, edits, events = self.budget.growth, journal.edits, len(journal.events)
             try:
-                if (outcome := self._try(node, before[0], before[2])) is None:
+                if (outcome := self._try(node, growth, events)) is None:
                     return None
             except RuleError:
                 raise
             except Exception as error:
                 outcome = [], failure(error)
-            self.budget.growth, journal.edits, count = before
-            del journal.events[count:]
+            self.budget.growth = growth
+            journal.roll_back(edits, events)
             self._done[node] = key, [*outcome[0], *[UNKNOWN] * len(node.outputs)], outcome[1]
         _, facts, self.journal.reasons[node] = self._done[node]
         return facts
@@ -54,7 +54,7 @@ class Calls:
         self.fold_graph(body, {inner.node: self.inliner.weight_bytes(x) for inner, x in formals})
         self.budget.growth = growth  # The instance is not in the model yet.
         events = self.journal.events[first_event:]
-        folds = any(outcome != "removed" and op != CONSTANT for _, op, outcome, *_ in events)
+        folds = any(each.outcome != "removed" and each.op != CONSTANT for each in events)
         reason = self._obstacle(node, body, folds=folds)
         if not reason and self.inliner.inline(
             node, body, "its body folds further", "inline-functions"

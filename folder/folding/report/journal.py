@@ -11,8 +11,9 @@ from folder.rewriting.reasons import SkipReason
 
 class Journal(Listener):
     def __init__(self, stop_after: float = math.inf) -> None:
-        self.events: list[tuple[str, str, Outcome, str, Value | None, str | None, str | None]] = []
-        """The fields of Decisions, with the result still a Value: it may yet be renamed."""
+        self.events: list[Decision] = []
+        self._results: list[Value | None] = []
+        """Each event's result, which may yet be replaced or renamed."""
         self.edits, self._stop_after = 0, stop_after
         self.reasons: dict[Node, SkipReason] = {}
         """Why nodes are still there, where they have a reason of their own."""
@@ -26,17 +27,22 @@ class Journal(Listener):
         self, node: Node, outcome: Outcome, detail: str, result: Value | None, rule: str | None
     ) -> None:
         self.edits += 1
-        self.events.append((node.label, node.op_type, outcome, detail, result, None, rule))
+        label, name = node.label, result and result.name
+        self.events.append(Decision(label, node.op_type, outcome, detail, name, rule=rule))
+        self._results.append(result)
 
     def removed(self, node: Node, why: str, cause: str | None) -> None:
         if node.is_op or (node.is_constant and node.proto is not None):
             cause = cause if cause != node.label else None
-            self.events.append((node.label, node.op_type, "removed", why, None, cause, None))
+            self.events.append(Decision(node.label, node.op_type, "removed", why, None, cause))
+            self._results.append(None)
+
+    def roll_back(self, edits: int, events: int) -> None:
+        """To when there were so many, after a trial."""
+        self.edits = edits
+        del self.events[events:], self._results[events:]
 
     def decisions(self) -> Iterator[Decision]:
-        """They take the events' place, so that a large graph's are not held twice."""
-        self.events.reverse()
-        while self.events:
-            label, op_type, outcome, detail, result, cause, rule = self.events.pop()
+        for event, result in zip(self.events, self._results):
             name = result and result.current().name
-            yield Decision(label, op_type, outcome, detail, name, cause, None, None, rule)
+            yield event if name == event.result else event._replace(result=name)
