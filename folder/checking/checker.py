@@ -362,6 +362,12 @@ class _Tally:
             f"output {name!r} is beyond the tolerance, but rounding moves the original as far"
             for name in self.judge.excused
         ]
+        unstable = [
+            f"rounding alone moves the original's output {name!r} by up to {distance:.3g}; "
+            "a fold with --no-absorb leaves out the rules that round otherwise"
+            for name, distance in self.judge.unstable.items()
+            if any(each.name == name for each in mismatches)
+        ]
         return Comparison(
             mismatches=tuple(mismatches),
             runtime=self.judge.runtime.name,
@@ -369,5 +375,5 @@ class _Tally:
             skipped=tuple(self.skipped),
             largest_error=self.largest_error,
             uncompared=tuple(reasons),
-            notes=(*self.notes, *excused, *blind),
+            notes=(*self.notes, *excused, *unstable, *blind),
         )

@@ -26,6 +26,8 @@ class Judge:
         self.runtime, self.tolerance, self.frozen = runtime, tolerance, frozen
         self.excused: dict[str, None] = {}
         """Outputs that were beyond the tolerance, but no further than rounding moves them."""
+        self.unstable: dict[str, float] = {}
+        """For the last run: the outputs that rounding moved beyond the tolerance, and how far."""
 
     def differences(self, trial: Trial, actual: Mapping[str, Any]) -> dict[str, Difference]:
         found = {}
@@ -60,6 +62,7 @@ class Judge:
             for name, each in found.items()
             if each.kind == "value" and name not in self.doubtful
         }
+        self.unstable = {}
         probes = rounding.probes(self.original, {**trial.feeds, **self.frozen})
         for number, (subject, feeds) in enumerate(probes if noises else ()):
             try:
@@ -67,10 +70,11 @@ class Judge:
             except Refused:
                 return
             for name, noise in list(noises.items()):
+                expected, tolerance = trial.expected[name], self._tolerance(name)
                 noise.add(probed[name])
-                left = difference(
-                    trial.expected[name], actual[name], self._tolerance(name), noise.slack
-                )
+                if (moved := difference(expected, probed[name], tolerance)) and moved.error:
+                    self.unstable[name] = max(self.unstable.get(name, 0), moved.error)
+                left = difference(expected, actual[name], tolerance, noise.slack)
                 if left is None:
                     self.excused[name] = None
                     del found[name], noises[name]

@@ -255,6 +255,15 @@ def test_rounding_that_the_model_amplifies_is_no_fault():
     assert not folder.check(*pair(text, "Sub(a, mean)", "Relu(x)", big=big, mean=big)).ok
 
 
+@pytest.mark.parametrize(("size", "is_unstable"), [(8000, True), (0.001, False)])
+def test_a_mismatch_says_if_the_original_itself_is_unstable(size, is_unstable):
+    text = "(float[n,64] x) => (float[n,64] y) { a = Add(x, big)  y = Sub(a, mean) }"
+    big = np.random.default_rng(0).uniform(size / 2, size, 64).astype(f32)
+    comparison = folder.check(*pair(text, "Sub(a, mean)", "Relu(x)", big=big, mean=big))
+    assert not comparison.ok
+    assert any("--no-absorb" in note for note in comparison.notes) == is_unstable
+
+
 DRAWS = """(float[n,5] x) => (float[n,5] y, float[n,5] z) {
     a = RandomNormalLike(x)  b = RandomNormalLike(x)  y = Sub(a, b)  z = Neg(x) }"""
 
