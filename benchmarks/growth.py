@@ -3,7 +3,8 @@
     python benchmarks/growth.py [DIRECTION...] [CALL...] [--size N] [--seconds]
     python benchmarks/growth.py --once 1000000
 
-A cell is the CPU time at ten times the size over that at the size. `--once` loads, folds and saves
+A cell is the CPU time at ten times the size over that at the size, each the best of three. The
+smaller is run ten times in a row, so that noise hits both alike. `--once` loads, folds and saves
 one model in a process of its own, and gives its time and peak memory.
 """
 
@@ -42,11 +43,12 @@ def calls(sketch):
     }
 
 
-def cpu_seconds(call):
+def cpu_seconds(call, times=1):
     gc.collect()
     start = time.process_time()
-    call()
-    return time.process_time() - start
+    for _ in range(times):
+        call()
+    return (time.process_time() - start) / times
 
 
 def print_ratios(directions, chosen, size, with_seconds):
@@ -56,8 +58,8 @@ def print_ratios(directions, chosen, size, with_seconds):
         small, large = (calls(DIRECTIONS[direction](n)) for n in (size, 10 * size))
         cells = []
         for name in chosen:
-            before = min(cpu_seconds(small[name]) for _ in range(2))  # The first may import.
-            after = cpu_seconds(large[name])
+            rounds = [(cpu_seconds(small[name], 10), cpu_seconds(large[name])) for _ in range(3)]
+            before, after = map(min, zip(*rounds))
             over += (ratio := after / before) > LIMIT
             cell = f"**{ratio:.0f}**" if ratio > LIMIT else f"{ratio:.1f}"
             cells.append(f"{cell} ({after:.2f} s)" if with_seconds else cell)
