@@ -51,7 +51,7 @@ class Application:
 
     def _can_move_uses(self) -> bool:
         replacer, anchors, nodes = self.replacer, self.editor.anchors, self.proposal.nodes
-        read = [x for node in nodes for x in node.inputs if x and x.node.order]
+        read = self._read()
         # Only where all is one new node is every result sure to wait for all that is read.
         is_one = sum(each.is_op for each in nodes) == 1 and not self._keeps_a_value()
         for node, pairs in self.pairs.items():
@@ -65,6 +65,10 @@ class Application:
             ):
                 return False
         return True
+
+    def _read(self) -> list[Value]:
+        """The values of the graph that the new nodes read."""
+        return [x for node in self.proposal.nodes for x in node.inputs if x and x.node.order]
 
     def _keeps_a_value(self) -> bool:
         return not all(x.node.is_op and not x.node.order for x in self.proposal.results.values())
@@ -107,6 +111,8 @@ class Application:
     def _cost(self) -> int:
         sizes = self.replacer.sizes
         cost = sizes.of_new(self.proposal.nodes) - sum(map(sizes.worth, self.proposal.dead))
+        if self.last:
+            cost += sizes.of_waits(self.root, self._read())
         for node, pairs in () if self.last else self.pairs.items():
             nameless = self.editor.nameless(node, pairs)
             cost += sizes.of_replacing(node, pairs, nameless) + node.size * bool(nameless)

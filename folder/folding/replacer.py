@@ -77,7 +77,8 @@ class Replacer:
                 continue
             earlier = graph.controls(source)
             cost = sum(map(control_bytes, earlier)) - control_bytes(source)
-            if graph.fan_out(source) == 1 or not self.sizes.budget.refusal(cost):
+            dies = graph.fan_out(source) == 1 and not graph.read_by(source, node)
+            if dies or not self.sizes.budget.refusal(cost):
                 editor.remove_control(source, node)
                 for each in earlier:
                     editor.add_control(each, node)
@@ -102,6 +103,9 @@ class Replacer:
         old = node.inputs[0] if identity.op_type == node.op_type else None
         if old and old.node.order <= x.node.order:
             return False  # An Identity only moves to earlier values, or this might not end.
+        cost = self.sizes.of_new([identity]) + len(node.name) + self.sizes.of_waits(node, [x])
+        if refusal := self.sizes.budget.refusal(cost - node.size):
+            return self.refuse(node, refusal)
         self.journal.record(node, outcome, why, x, rule)
         self.editor.remove_dead(self.redefine(node, identity), node)
         return True

@@ -82,6 +82,14 @@ def test_a_control_edge_takes_no_longer_name_than_the_budget_allows():
     assert not any("^c1" in node.input for node in folder.simplify(graphdef).node)
 
 
+def test_a_constant_that_is_also_an_operand_does_not_pay_for_a_longer_control_edge():
+    b = folder.GraphBuilder(dialect="tf")
+    x, c = b.input("an_input_with_a_long_name", np.int32, [None]), b.constant(np.int32(3), name="c")
+    graphdef = folder.to_graphdef(b.build([b.op("FloorDiv", x, c, after=[c])]))
+    next(node for node in graphdef.node if node.name == c).input.append(f"^{x}")
+    assert folder.simplify(graphdef, max_growth=0).ByteSize() <= graphdef.ByteSize()
+
+
 def test_a_merge_of_constants_stays_because_of_its_predicate():
     report = folder.fold(folder.from_graphdef(branches_of_constants("pivot"))).report
     assert {(x.reason, x.cause) for x in report.decisions if x.op == "Merge"} == {("input", "flag")}
@@ -102,3 +110,30 @@ def test_identities_that_control_edges_hold_come_to_rest():
     )
     folded = folder.fold(b.build(loop))
     assert not [each for each in folded.report.decisions if each.reason == "error"]
+
+
+LONG = "n" * 300
+
+
+def waiting_for_an_identity(b, x):
+    short = b.op("Identity", b.op("Neg", x, name=LONG), name="i")
+    return [b.op("Mul", x, b.constant(np.float32(at)), after=[short]) for at in range(2, 12)]
+
+
+def constants_behind_an_effect(b, x):
+    gated = b.op("Neg", b.constant(np.float32(1)), after=[b.op("Print", x, name=LONG, U=[])])
+    return [b.op("Mul", gated, b.constant(np.float32(at))) for at in range(2, 12)]
+
+
+def rewrites_behind_an_effect(b, x):
+    negated = b.op("Neg", x, name="i", after=[b.op("Print", x, name=LONG, U=[])])
+    return [b.op("Neg", negated, name=f"y{at}", after=[b.op("Print", x, U=[])]) for at in range(9)]
+
+
+@pytest.mark.parametrize(
+    "build", [waiting_for_an_identity, constants_behind_an_effect, rewrites_behind_an_effect]
+)
+def test_inherited_control_edges_count_as_growth(build):
+    b = folder.GraphBuilder(dialect="tf")
+    graphdef = folder.to_graphdef(b.build(build(b, b.input("x", np.float32, [2]))))
+    assert folder.simplify(graphdef, max_growth=0).ByteSize() <= graphdef.ByteSize()

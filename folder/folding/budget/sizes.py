@@ -45,7 +45,16 @@ class Sizes(Listener):
     def of_constant(self, value: Value) -> int:
         """The bytes that writing the known `value` adds."""
         own = self.scope.dialect.constant_bytes(value.name, value.fact.content)
-        return own + self.of_final_name(value)
+        return own + self.of_final_name(value) + self.of_waits(value.node, ())
+
+    def of_waits(self, node: Node, kept: Iterable[Value | None]) -> int:
+        """The control edges that a replacement for `node` takes over, if it reads only `kept`."""
+        if not (anchors := self.scope.anchors):
+            return 0
+        waits = anchors.inherited(node, kept)
+        pivots = [self.scope.dialect.node("Identity", [x]) for x in waits if isinstance(x, Value)]
+        sources = (x.node if isinstance(x, Value) else x for x in waits)
+        return sum(map(control_bytes, sources)) + 2 * self.of_new(pivots)  # With their names.
 
     def of_final_name(self, value: Value) -> int:
         longer = self._names.final_growth(value)
@@ -54,6 +63,9 @@ class Sizes(Listener):
     def of_replacing(self, node: Node, pairs: Mapping[Value, Value], nameless: list[Value]) -> int:
         """What it adds to spell other names in the place of these outputs'."""
         growth = 0
+        if self.scope.anchors and (waiting := self.graph.controlled(node)):
+            heirs = sum(map(control_bytes, {new.node for new in pairs.values()}))
+            growth = len(waiting) * max(heirs - control_bytes(node), 0)
         for old, new in pairs.items():
             longer = len(new.name) - len(old.name)
             if old in nameless or not self.scope.is_exported(old):
