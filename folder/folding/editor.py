@@ -190,17 +190,23 @@ class Editor:
 
     def narrow(self, node: Node, inputs: Sequence[Value | None]) -> None:
         """A node with bodies is left with some of its inputs, and waits for the others."""
-        waits, sources = self.waits(node, inputs), list(self.graph.predecessors(node))
-        self.graph.set_inputs(node, inputs)
+        waits = self.waits(node, inputs)
+        sources = self.set_inputs(node, inputs)
         for source in waits:
             self.add_control(source, node)
+        self.remove_dead(sources, node)
+
+    def set_inputs(self, node: Node, inputs: Sequence[Value | None]) -> list[Node]:
+        """Nothing is waited for in the old ones' place. Returns the old sources, maybe dead."""
+        sources = list(self.graph.predecessors(node))
+        self.graph.set_inputs(node, inputs)
         for listener in self._listeners:
             listener.lost_readers(sources)
-        self.remove_dead(sources, node)
+        return sources
 
     def drop_operands(self, node: Node, rest: Sequence[Value]) -> None:
         """A variadic node is left with these. What it waited for through the others is not kept."""
-        self.graph.set_inputs(node, rest)
+        self.set_inputs(node, rest)
         node.attrs, node.edited = self.scope.dialect.retyped(node, rest), True
         for listener in self._listeners:
             listener.moved([(node, at, value) for at, value in enumerate(rest)])

@@ -137,3 +137,17 @@ def test_inherited_control_edges_count_as_growth(build):
     b = folder.GraphBuilder(dialect="tf")
     graphdef = folder.to_graphdef(b.build(build(b, b.input("x", np.float32, [2]))))
     assert folder.simplify(graphdef, max_growth=0).ByteSize() <= graphdef.ByteSize()
+
+
+def test_rules_hear_that_an_inlined_call_no_longer_reads_its_operand():
+    b = folder.GraphBuilder(dialect="tf")
+    inner = b.op("Mul", b.input("x", np.int32, []), b.constant(np.int32(2)))
+    y = b.op("Mul", b.constant(np.int32(3)), inner)
+    body = b.body()
+    body.input("unused", np.int32, [])
+    call = b.op("StatefulPartitionedCall", inner, f=body.build([body.constant(np.uint8(1))]))
+    graphdef = folder.to_graphdef(b.build([y, call]))
+    second = graphdef.node.add()  # So that the function is shared, and keeps its argument.
+    second.CopyFrom(next(node for node in graphdef.node if node.name == call))
+    second.name, second.input[0] = "second", "x"
+    assert [node.op for node in folder.simplify(graphdef).node].count("Mul") == 1

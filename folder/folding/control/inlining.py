@@ -107,7 +107,7 @@ class Inliner:
         for source in graph.controls(node):
             editor.remove_control(source, node)
         join.inputs = [outer for _, outer in results.values()]
-        graph.set_inputs(node, join.inputs)
+        editor.set_inputs(node, join.inputs)
         join.name, join.meta = node.name, node.meta
         join.attrs = self.scope.dialect.placed(join.attrs, node)
         editor.redefine(node, join)
