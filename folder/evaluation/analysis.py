@@ -20,8 +20,10 @@ from folder.ir.facts import UNKNOWN, Fact, of_constant
 from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.op import Answer, Decline, Op
+from folder_kernels.dtypes import is_float
 
 _REMEMBERED = 1 << 13
+_ARITHMETIC = frozenset({roles.Elementwise, roles.Linear, roles.Affine})
 
 
 class Analysis(NamedTuple):
@@ -55,6 +57,7 @@ class Analyzer:
         self.calls_left = 5000
         """Functions that call functions can spell exponentially many nodes, so few are entered."""
         self._memory: dict[Hashable, Analysis] = {}
+        self._inferred: dict[Hashable, list[Fact]] = {}
         self._keys: dict[int, tuple[object, Hashable]] = {}
 
     def without_dim_names(self) -> "Analyzer":
@@ -88,6 +91,7 @@ class Analyzer:
             return self._analyse(op, node, stored, attributes(op, node))
         if len(self._memory) >= _REMEMBERED:
             self._memory.clear()
+            self._inferred.clear()
         found = self._memory[key] = self._analyse(op, node, operands, attributes(op, node))
         return found
 
@@ -96,7 +100,7 @@ class Analyzer:
     ) -> Analysis:
         count = len(node.outputs)
         try:
-            facts = infer_outputs(op, operands, attrs, count)
+            facts = self._infer(op, node, operands, attrs)
             pure = is_pure(op, operands, attrs)
             answer = op.fold(facts[0], *operands, **attrs) if op.fold and pure and facts else None
         except Exception as error:  # A malformed node may sit in a branch that never runs.
@@ -111,6 +115,20 @@ class Analyzer:
             with suppress(Exception):  # A fold tries again, and records why it fails.
                 facts = self.computer.run(op, node, operands, facts)
         return Analysis(facts, answers, pure)
+
+    def _infer(
+        self, op: Op, node: Node, operands: Operands, attrs: Mapping[str, Any]
+    ) -> list[Fact]:
+        """Layers differ in their weights, whose values decide no shape in arithmetic."""
+        count = len(node.outputs)
+        if _ARITHMETIC.isdisjoint(op.kinds):
+            return infer_outputs(op, operands, attrs, count)
+        types = [
+            x.without_content() if x and x.content and is_float(x.dtype) else x for x in operands
+        ]
+        if (facts := self._inferred.get(key := (op, self.attrs_key(node), count, *types))) is None:
+            facts = self._inferred[key] = infer_outputs(op, types, attrs, count)
+        return facts.copy()
 
 
 def _is_quick(op: Op, operands: Operands, results: list[Fact]) -> bool:

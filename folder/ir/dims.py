@@ -270,6 +270,7 @@ def at_most(a: Dim, b: Dim) -> bool:
     )
 
 
+@_remembered
 def less(a: Dim, b: Dim) -> bool | None:
     return True if at_most(a + 1, b) else False if at_most(b, a) else None
 
@@ -341,6 +342,8 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
         return _apply(floor_divide, (a, b), *((0, bounds(a)[1]) if natural else _ANYTHING))
     if not isinstance(a, Expr):
         return a // b
+    if b == 1:
+        return a
     if b < 0:
         return floor_divide(-a, -b)
     whole = polynomial((m, c // b) for m, c in a.terms.items())
@@ -402,11 +405,13 @@ def _survivors(
     return tuple(kept)
 
 
+@_remembered
 def minimum(*operands: Dim) -> Dim:
     kept = _survivors(minimum, operands, at_most)
     return kept[0] if len(kept) == 1 else _apply(minimum, kept, *map(min, zip(*map(bounds, kept))))
 
 
+@_remembered
 def maximum(*operands: Dim) -> Dim:
     kept = _survivors(maximum, operands, lambda a, b: at_most(b, a))
     return kept[0] if len(kept) == 1 else _apply(maximum, kept, *map(max, zip(*map(bounds, kept))))

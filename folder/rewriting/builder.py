@@ -96,9 +96,9 @@ class Builder(RuleBuilder):
 
     def __init__(self, matcher: Matcher, root: Node) -> None:
         super().__init__(matcher, root)
-        self.root = self._operand(root.outputs[0])
-        """The first output of the node that is matched."""
         self.scope, self.dialect = matcher.scope, matcher.scope.dialect
+        self.root: Operand = self.operand(root.outputs[0])
+        """The first output of the node that is matched."""
         self.templates: dict[Node, Node] = {}
         """For a new node: the old one whose name and notes it takes, if that one goes."""
         self.origins: dict[Value, Value] = {}
@@ -109,7 +109,8 @@ class Builder(RuleBuilder):
 
     def operands(self, x: Operand) -> list[Any]:
         """Those of the producer of `x`."""
-        return list(map(self.operand, x.ref.node.operands))
+        fact, read = self.scope.fact, self._read
+        return [value and Operand(fact(value), value, read) for value in x.ref.node.operands]
 
     def producer(self, x: Operand) -> Op | None:
         """The op that makes `x`, if rules may look into it."""
@@ -117,7 +118,7 @@ class Builder(RuleBuilder):
 
     def role(self, x: Operand, kind: Any) -> Any:
         """This role of the producer of `x`, or None."""
-        op = self.producer(x)
+        op = self._matcher.op(x.ref.node)
         return op and op.role(kind)
 
     def ask(self, x: Operand, question: Callable[..., Any]) -> Any:

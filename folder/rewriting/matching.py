@@ -22,8 +22,6 @@ Operands = Sequence[Value | None]
 Bound = dict[str, Any]
 Match = tuple[Bound, tuple[Node, ...]]
 """What the names stand for, and the nodes that the calls do, the root first."""
-_Goals = list[tuple[Pattern, Value | None]]
-"""What is still to be matched, the last first."""
 
 _UNREADABLE = object()
 """A keyword that is an operand here, and no constant."""
@@ -44,9 +42,12 @@ class Matcher:
 
     def matches(self, pattern: Pattern, root: Node) -> list[Match]:
         """Each distinct one. `pattern` is the rule's, or the part of it that can match here."""
-        self._found: list[Match] = []
-        self._solve([(pattern, root.outputs[0])], {}, ())
-        return self._found
+        found = self._solve(pattern, root.outputs[0], {}, ())
+        return (
+            [x for at, x in enumerate(found) if not any(_are_equal(x, y) for y in found[:at])]
+            if len(found) > 1
+            else found
+        )
 
     def op(self, node: Node) -> Op | None:
         """The op of a node that this rule may look into."""
@@ -62,30 +63,24 @@ class Matcher:
             return False
         return lookup(node, self.scope.graph.header) is None
 
-    def _solve(self, goals: _Goals, bound: Bound, nodes: tuple[Node, ...]) -> None:
-        while goals:
-            pattern, value = goals.pop()
-            if len(pattern) > 1:
-                pattern = tuple([term for term in pattern if self._fits(term, value)])
-                for term in pattern[:-1]:
-                    self._solve([*goals, ((term,), value)], bound.copy(), nodes)
-                if not pattern:
-                    return
-            elif not self._fits(pattern[0], value):
-                return
-            for name in (term := pattern[-1]).names:
-                if bound.setdefault(name, value) is not value:
-                    return
-            if value and type(term) is Call:
-                nodes = (*nodes, value.node)
-                if not (orders := self._orders(term, value.node, bound)):
-                    return
-                for operands, names in orders[:-1]:
-                    self._solve(goals + operands, names, nodes)
-                operands, bound = orders[-1]
-                goals += operands
-        if not (self._found and any(_are_equal((bound, nodes), each) for each in self._found)):
-            self._found.append((bound, nodes))
+    def _solve(
+        self, pattern: Pattern, value: Value | None, bound: Bound, nodes: tuple[Node, ...]
+    ) -> list[Match]:
+        """The ways to go on from a partial match, in which `pattern` stands for `value`."""
+        found: list[Match] = []
+        for term in pattern:
+            if not self._fits(term, value):
+                continue
+            names = bound.copy() if term.names else bound
+            for name in term.names:
+                if names.setdefault(name, value) is not value:
+                    break
+            else:
+                if value and type(term) is Call:
+                    found += self._solve_call(term, value.node, names, (*nodes, value.node))
+                else:
+                    found.append((names, nodes))
+        return found
 
     def _fits(self, term: Term, value: Value | None) -> bool:
         """Whatever the operands and attributes of a call may be."""
@@ -95,34 +90,38 @@ class Matcher:
             if value is None or value is not (node := value.node).outputs[0]:
                 return False
             if term.role:
-                return (op := self.op(node)) is not None and op.role(term.role) is not None
+                return (op := self.op(node)) is not None and term.role in op.kinds
             return (node.domain, node.op_type) in spellings(term, type(self.scope.dialect))
         number = cast(Literal, term).value
         if value is None or number is None:
             return value is number
         return is_number(self.scope.fact(value), number)
 
-    def _orders(self, call: Call, node: Node, bound: Bound) -> list[tuple[_Goals, Bound]]:
-        """The goals for each order in which the node's operands may meet the call's."""
+    def _solve_call(
+        self, call: Call, node: Node, bound: Bound, nodes: tuple[Node, ...]
+    ) -> list[Match]:
         self.scope.look_into(node)
         if (op := self.op(node)) is None and not self._is_unknown_op(node):
             return []
+        if call.takes_anything:
+            return [(bound, nodes)]
         operands: Operands | None = node.operands
         if call.keywords or call.other_keywords != ANY:
-            operands = self._keywords(call, node, op, bound)
+            operands = self._keywords(call, node, op, bound := bound.copy())
         if operands is None:
             return []
         role = op and op.role(roles.Elementwise)
-        orders, found = [(operands, bound)], []
         commutes = role and role.commutes and len(operands) == 2 and operands[0] is not operands[1]
-        if commutes and call.operands:
-            orders.append((operands[::-1], bound.copy()))
-        numbers = call.numbers if role or not op else ()
-        for order, names in orders:
-            values = _aligned(call, order, names)
+        numbers, found = call.numbers if role or not op else (), []
+        for order in (operands, operands[::-1]) if commutes and call.operands else (operands,):
+            values = _aligned(call, order, names := bound.copy())
             if values is None or (numbers and _is_widened(node, values, numbers, operands)):
                 continue
-            found.append(([*zip(call.operands, values)][::-1], names))
+            partial = [(names, nodes)]
+            for at, pattern in call.constraints:
+                value = values[at]
+                partial = [x for each in partial for x in self._solve(pattern, value, *each)]
+            found += partial
         return found
 
     def _keywords(self, call: Call, node: Node, op: Op | None, bound: Bound) -> Operands | None:

@@ -36,6 +36,9 @@ class Wildcard(Term):
     """It also matches an omitted operand."""
 
 
+_ANYTHING = Wildcard(optional=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Literal(Term):
     """A number or None among the operands, and any plain value as an attribute."""
@@ -63,6 +66,17 @@ class Call(Term):
     def numbers(self) -> list[int]:
         """The positions of the operands that a number may match."""
         return [at for at, each in enumerate(self.operands) if Literal in map(type, each)]
+
+    @cached_property
+    def constraints(self) -> list[tuple[int, Pattern]]:
+        """The operands that are not just `_`, with their positions."""
+        return [(at, each) for at, each in enumerate(self.operands) if each != (_ANYTHING,)]
+
+    @cached_property
+    def takes_anything(self) -> bool:
+        """Whether it asks nothing of operands and attributes, as `role.View()` does."""
+        is_open = self.star is not None and self.star[1] == self.other_keywords == ANY
+        return is_open and not (self.constraints or self.keywords)
 
 
 Pattern: TypeAlias = tuple[Term, ...]
@@ -150,7 +164,7 @@ def _name(tree: ast.expr) -> str:
 
 
 def _wildcard(name: str, optional: bool = False) -> Wildcard:
-    return Wildcard(True) if name == ANY else Wildcard(optional, names=(name,))
+    return _ANYTHING if name == ANY else Wildcard(optional, names=(name,))
 
 
 def _attribute(tree: ast.expr) -> Term:

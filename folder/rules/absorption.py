@@ -50,10 +50,13 @@ def absorb_into_weights(b: Builder, x: Operand) -> Result:
         return None
     if any(each.name for each in y.ref.node.outputs[1:]):
         return None
-    terms: roles.Terms | None = b.ask(y, b.role(y, roles.Affine).terms)
+    role = b.role(y, roles.Affine)
+    has_bias_slot = layer.adder is not None or layer.weights.bias is not None
+    if role.adds and not has_bias_slot:
+        return None  # It is the layer's bias.
+    terms: roles.Terms | None = b.ask(y, role.terms)
     if terms is None or y.ref.node.inputs[terms.operand] is not x.ref:
         return None
-    has_bias_slot = layer.adder is not None or layer.weights.bias is not None
     if y.dtype not in FLOATS or x.dtype != y.dtype or (terms.scale is None and not has_bias_slot):
         return None
     scale, shift = (

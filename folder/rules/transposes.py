@@ -6,7 +6,7 @@ whole, and only if fewer nodes are then left, so this ends.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -33,6 +33,11 @@ REDUCTIONS = (
 )
 _OPERANDS_BY_AXIS = {"Tile": [1], "tf.Slice": [1, 2], "tf.Pad": [1], "tf.PadV2": [1]}
 _OPERANDS_BY_AXIS |= {"tf.MirrorPad": [1]}
+_BY_ROW = ("MatMul", "LayerNormalization", "RMSNormalization", "tf.Softmax", "tf.LogSoftmax")
+_WITH_AXES = (
+    *(*_ALONG_AN_AXIS, *_SOFTMAXES, *REDUCTIONS, *_OPERANDS_BY_AXIS, *_BY_ROW),
+    *("Slice", "Pad", "Squeeze", "tf.StridedSlice"),
+)
 _TYPICAL_SIZE = 32
 """Of a dynamic dim, to weigh the data that transposes move."""
 _MOST_BROADCAST_AXES = 5
@@ -50,7 +55,8 @@ class _Move(NamedTuple):
     """The axes that the outputs lack. The region ends at such a node."""
 
 
-def _inverse(order: Sequence[int]) -> Order:
+@lru_cache(maxsize=256)
+def _inverse(order: Order) -> Order:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
@@ -73,9 +79,11 @@ def _move(b: Builder, y: Operand, order: Order) -> _Move | None:
     op, node, rank = b.producer(y), y.ref.node, len(order)
     if not op or y.fact.content is not None or len(node.outputs) > MOST_NEIGHBORS:
         return None
+    if not (op.role(roles.Elementwise) or is_a(b, node, *_WITH_AXES)):
+        return None
     if not (operands := b.operands(y)):
         return None
-    if not all(each.fact.shape is not None for each in (*node.inputs, *node.outputs) if each):
+    if None in [each.fact.shape for each in (*node.inputs, *node.outputs) if each]:
         return None
     if op.role(roles.Elementwise):
         tensors = [at for at, x in enumerate(operands) if x and set(x.shape) - {1}]
@@ -108,7 +116,7 @@ def _move_axes(b: Builder, y: Operand, order: Order, data: range) -> _Move | Non
             return None
         if table.dtype.hasobject:
             return None  # ONNX Runtime gathers strings rightly only on the last axis.
-    if _needs_only_last_axis(b, y):
+    if is_a(b, node, *_BY_ROW) and _needs_only_last_axis(b, y):
         return changed() if order[-1] == rank - 1 and not drops else None
     if is_a(b, node, *_SOFTMAXES) and b.dialect.default(node, b.producer(y), "axis") != -1:
         return None  # Before opset 13 they work on all axes from theirs on, by default from 1.
@@ -146,7 +154,7 @@ def _needs_only_last_axis(b: Builder, y: Operand) -> bool:
     if made_by(b, y, "LayerNormalization", "RMSNormalization"):
         is_last = keyword(b, y, "axis") in (-1, len(x.shape) - 1)
         return is_last and all(len(each.shape) == 1 for each in others if each)
-    return made_by(b, y, "tf.Softmax", "tf.LogSoftmax")
+    return True
 
 
 def _with_rows_permuted(
@@ -198,7 +206,7 @@ class _Region:
         operands = [b.operand(node.operands[at]) for at in move.data]
         operands = [x for x in dict.fromkeys(operands) if x not in self.inputs]
         self.inputs |= dict.fromkeys(operands)
-        kept = _inverse(_inverse([axis for axis in order if axis not in move.dropped]))
+        kept = _inverse(_inverse(tuple([axis for axis in order if axis not in move.dropped])))
         self.outputs |= dict.fromkeys(map(b.operand, node.outputs), kept)
         found = [] if move.dropped else list(b.scope.graph.successors(node))
         for x in (x for x in operands if len(x.shape) == len(order)):

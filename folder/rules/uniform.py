@@ -1,5 +1,6 @@
 """Small constants that are spread to a size that is large or not known."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from folder.ir.constants import Array
 from folder.ir.facts import PLAIN
 from folder.ops import roles, shapes
 from folder.ops.families import inspected
+from folder.ops.op import Op
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder_kernels.dtypes import INTEGERS, Family
 
@@ -28,10 +30,16 @@ def uniform(b: Builder, y: Operand) -> tuple[Array, list[Operand]] | None:
         op = b.producer(y)
         if op and (fill := op.role(roles.Fill)):
             return b.ask(y, fill.value), chain
-        if not (role := op and next(filter(None, map(op.role, _COPYING)), None)):
+        if op is None or (at := _copied_operand(op)) is None:
             return _only_value(y, chain)
-        chain.append(y := b.operands(y)[getattr(role, "operand", 0)])
+        chain.append(y := b.operand(y.ref.node.inputs[at]))
     return None
+
+
+@lru_cache(maxsize=256)
+def _copied_operand(op: Op) -> int | None:
+    role = next(filter(None, map(op.role, _COPYING)), None)
+    return None if role is None else int(getattr(role, "operand", 0))
 
 
 def _only_value(y: Operand, chain: list[Operand]) -> tuple[Array, list[Operand]] | None:

@@ -89,7 +89,8 @@ def local_functions(header: Header) -> dict[FunctionKey, LocalFunction]:
     decoder = Decoder(header, header.opsets, functions, Tensors(), header.proto.ir_version >= 4)
     for proto in header.proto.functions:
         functions[function_key(proto)] = LocalFunction(proto, decoder)
-    _check_calls(functions)
+    if functions:
+        _check_calls(functions)
     return functions
 
 
@@ -139,5 +140,5 @@ def _check_calls(functions: dict[FunctionKey, LocalFunction]) -> None:
         )
     if not nx.is_directed_acyclic_graph(calls):
         raise FolderError(f"the function {nx.find_cycle(calls)[0][0][1]!r} calls itself")
-    if calls and nx.dag_longest_path_length(calls) >= MAX_NESTING:
+    if nx.dag_longest_path_length(calls) >= MAX_NESTING:
         raise FolderError(f"function calls are nested more than {MAX_NESTING} deep")

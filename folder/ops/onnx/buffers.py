@@ -12,7 +12,8 @@ from folder.ops.registry import lookup
 
 def near_mutable_buffers(nodes: Sequence[Node], header: Header) -> set[Node]:
     """Values are followed by name, which a capture shares with its outer value."""
-    pending = [value for node in nodes for value in _overwritten(node)]
+    writers = [node for node in nodes if node.bodies or node.function or len(node.outputs) > 1]
+    pending = [value for node in writers for value in _overwritten(node)]
     makers: dict[str, list[Node]] = defaultdict(list)
     for node in nodes if pending else ():
         for value in node.outputs:
@@ -22,7 +23,7 @@ def near_mutable_buffers(nodes: Sequence[Node], header: Header) -> set[Node]:
         if (operand := pending.pop()) and operand.name not in names:
             names.add(operand.name)
             pending += [x for node in makers[operand.name] for x in _aliased(node, header)]
-    calls = {node for node in nodes if node.function and _written_by(node)}
+    calls = {node for node in writers if node.function and _written_by(node)}
     return calls.union(*(makers[name] for name in names))
 
 
