@@ -43,11 +43,9 @@ class Matcher:
     def matches(self, pattern: Pattern, root: Node) -> list[Match]:
         """Each distinct one. `pattern` is the rule's, or the part of it that can match here."""
         found = self._solve(pattern, root.outputs[0], {}, ())
-        return (
-            [x for at, x in enumerate(found) if not any(_are_equal(x, y) for y in found[:at])]
-            if len(found) > 1
-            else found
-        )
+        if len(found) < 2:
+            return found
+        return [x for at, x in enumerate(found) if not any(_are_equal(x, y) for y in found[:at])]
 
     def op(self, node: Node) -> Op | None:
         """The op of a node that this rule may look into."""

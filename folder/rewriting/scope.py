@@ -111,8 +111,8 @@ class Scope:
 
         The nodes `needed` gain a reader. No more than `limit` are looked for.
         """
-        graph, lost = self.graph, dict[Node, int]()
-        dead = set(stack := list(gone))
+        lost: dict[Node, int] = {}
+        graph, dead = self.graph, set(stack := list(gone))
         while stack:
             for source in graph.predecessors(reader := stack.pop()):
                 if needed:  # A rule is asking.
