@@ -14,7 +14,7 @@ from folder.folding.merging import Merger
 from folder.folding.replacer import Replacer
 from folder.folding.rewriter import Rewriter
 from folder.folding.shared import Shared
-from folder.folding.worklist import Worklist
+from folder.folding.worklist import LastWaiters, Worklist
 from folder.ir.facts import UNKNOWN, Fact, Poisoned
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
@@ -39,6 +39,8 @@ class Visitor:
         sizes = Sizes(self.scope, shared.budget, shared.names)
         self.attempts = Attempts(graph, self.worklist)
         listeners = [sizes, self.worklist, self.attempts, shared.journal]
+        if self.scope.anchors:
+            listeners.append(LastWaiters(graph, self.worklist))
         self.editor = Editor(self.scope, shared.names, listeners)
         self.replacer = Replacer(self.editor, sizes, shared.journal)
         self.merger = Merger(self.replacer, self.worklist, shared.steps)

@@ -151,3 +151,20 @@ def test_rules_hear_that_an_inlined_call_no_longer_reads_its_operand():
     second.CopyFrom(next(node for node in graphdef.node if node.name == call))
     second.name, second.input[0] = "second", "x"
     assert [node.op for node in folder.simplify(graphdef).node].count("Mul") == 1
+
+
+def test_a_known_operand_is_written_where_its_reader_has_to_stay():
+    """No Const can be named `pair:1`. The Neg alone would add bytes, so it waits for its region."""
+    b = folder.GraphBuilder(dialect="tf")
+    weight = b.constant(np.arange(100, dtype=np.float32))
+    graph = b.build(b.op("IdentityN", weight, b.op("Neg", weight), outputs=2, name="pair"))
+    assert folder.fold(graph, max_growth=None).report.ops_after == {"Const": 2, "IdentityN": 1}
+
+
+def test_the_last_node_that_waits_for_a_constant_takes_over_its_control_edges():
+    b = folder.GraphBuilder(dialect="tf")
+    effects = [b.op("Print", b.input(name, np.int32, []), U=[]) for name in "ab"]
+    known = b.op("Neg", b.constant(np.int32(1)), after=effects, name="known")
+    waiting = b.op("Abs", b.input("x", np.int32, []), after=[known], name="y")
+    folded = folder.simplify(folder.to_graphdef(b.build([waiting, b.op("Square", known)])))
+    assert "known" not in {node.name for node in folded.node}
