@@ -7,6 +7,7 @@ from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.families import is_all
 from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.neighbors import rebroadcast
 from folder.rules.pieces import is_data
 from folder.rules.ramps import ramp_of
 from folder.rules.uniform import uniform
@@ -67,15 +68,16 @@ def _on(b: Builder, y: Operand, narrowed: dict[Operand, Operand]) -> Operand | N
     role, old = b.role(y, roles.Elementwise), b.operands(y)
     if not role or not (role.broadcasts or len(old) == 1) or b.scope.is_anchored(y.ref.node):
         return None
-    new = [narrowed.get(each, each) for each in old]
-    return b.like(y, *new)
+    return rebroadcast(b, y, [narrowed.get(each, each) for each in old])
 
 
 def _is_harmless(b: Builder, y: Operand) -> bool:
     """It will see elements that it did not where the repeated tensor is empty."""
     op = b.producer(y)
-    if op is None or len(y.ref.node.inputs) == 1:
-        return op is not None
+    if op is None:
+        return False
+    if len(operands := b.operands(y)) == 1:
+        return not operands[0].dtype.hasobject  # A string may be no number.
     return bool(b.ask(y, op.cannot_fail) if callable(op.cannot_fail) else op.cannot_fail)
 
 

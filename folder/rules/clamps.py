@@ -9,7 +9,7 @@ from folder.ops.families import inspected
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rules.neighbors import keyword, made_by
 from folder_kernels import dtypes
-from folder_kernels.dtypes import FLOAT32, FLOATS
+from folder_kernels.dtypes import FLOAT16, FLOAT32, FLOATS
 
 _CLAMP = "(Relu | Clip | Min | Max | tf.Relu6)"
 
@@ -49,6 +49,8 @@ def _clip_bound(b: Builder, y: Operand, side: str) -> float | None:
     number = getattr(dtypes.limits(y.dtype), side)
     if y.dtype not in FLOATS:
         return int(number)
+    if y.dtype == FLOAT16 and y.ref.node.version == 11:
+        return None  # ONNX Runtime then clips in float32, and lets infinity through.
     attribute = keyword(b, y, side)
     return float(number if attribute is None else y.dtype.type(attribute))
 

@@ -9,6 +9,7 @@ from folder.ir.facts import PLAIN, Elements
 from folder.ops import roles, shapes
 from folder.ops.op import Op
 from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.neighbors import rebroadcast
 
 _LOOKBACK = 4
 _TRANSPOSE = Op(
@@ -100,4 +101,4 @@ def leave_broadcasting_to_reader(b: Builder, x: Operand) -> Result:
     small = b.constant(b.ask(x, fill.value)) if fill else b.operands(x)[0]
     operands = [small if each == x else each for each in b.operands(b.root)]
     fits = shapes.broadcast(*(each.shape for each in operands)) == b.root.shape
-    return b.like(b.root, *operands) if fits else None
+    return rebroadcast(b, b.root, operands) if fits else None

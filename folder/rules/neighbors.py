@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from folder.ir import dims
 from folder.ir.nodes import Node
 from folder.ops import roles, shapes
+from folder.ops.families import inspected
 from folder.ops.operand import NotKnown
 from folder.ops.registry import lookup
 from folder.rewriting.authoring import Builder, Operand
+from folder_kernels.dtypes import FLOATS
 
 MOST_NEIGHBORS = 64
 """A rule gives up at a node with more readers or outputs, so that a fold stays linear."""
@@ -28,6 +31,27 @@ def is_a(b: Builder, node: Node, *names: str) -> bool:
 
 def made_by(b: Builder, y: Operand, *names: str) -> bool:
     return is_a(b, y.ref.node, *names) and b.producer(y) is not None
+
+
+def is_elementwise(b: Builder, y: Operand) -> bool:
+    """Whether all operands of its producer may take another shape. A Clip's bounds may not."""
+    bounds = b.operands(y)[1:] if is_a(b, y.ref.node, "Clip") else ()
+    are_fixed = all(x is None or x.fact.constant or x.fact.shape == () for x in bounds)
+    return are_fixed and b.role(y, roles.Elementwise) is not None
+
+
+def rebroadcast(b: Builder, y: Operand, operands: Sequence[Operand | None]) -> Operand | None:
+    """The producer of `y`, on operands that it has to broadcast further than its own.
+
+    ONNX Runtime looks for zeros in all of an integer divisor, even if the result is empty.
+    """
+    if y.fact.dtype not in FLOATS and is_a(b, y.ref.node, "Div", "Mod"):
+        old, new = b.operands(y)[1], operands[1]
+        divisor = inspected(new and new.fact)
+        is_safe = all(map(dims.is_positive, old.shape)) if divisor is None else divisor.all()
+        if new != old and not is_safe:
+            return None
+    return b.like(y, *operands)
 
 
 def result_of(b: Builder, node: Node) -> Operand | None:

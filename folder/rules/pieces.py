@@ -138,4 +138,7 @@ def _bound(size: Dim, position: Dim) -> int | None:
         return back
     large = dict.fromkeys([*dims.unknowns(size), *dims.unknowns(position)], _LARGE)
     guesses: Any = (dims.substitute(each, large) for each in (position, back))
-    return next((n for n in guesses if shapes.slice_bound(size, n, 0) == position), None)
+    try:
+        return next((n for n in guesses if shapes.slice_bound(size, n, 0) == position), None)
+    except (ZeroDivisionError, dims.NoBroadcast):  # The model does not run at that size.
+        return None

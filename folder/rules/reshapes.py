@@ -8,7 +8,7 @@ from folder.ir.dims import Dim
 from folder.ir.facts import PLAIN, Elements
 from folder.ops import roles
 from folder.rewriting.authoring import Builder, Operand, Result, rule
-from folder.rules.neighbors import keyword
+from folder.rules.neighbors import is_elementwise, keyword
 from folder.rules.transposes import REDUCTIONS
 
 _LOOKBACK = 8
@@ -169,7 +169,7 @@ def cancel_views_across_ops(b: Builder, y: Operand) -> Result:
             return None
         if b.role(x, roles.View) and _has_plain_data(b.operands(x)[0]):
             sources[x] = b.operands(x)[0]
-        elif b.role(x, roles.Elementwise):
+        elif is_elementwise(b, x):
             inner[x] = None
             queue += filter(None, b.operands(x))
         else:
@@ -178,6 +178,8 @@ def cancel_views_across_ops(b: Builder, y: Operand) -> Result:
     if len(shapes := {x.shape for x in sources.values()}) != 1:
         return None
     [shape] = shapes
+    if lengths and not b.dialect.broadcasts():
+        return None
     if lengths and (not shape or (lengths != {1} and shape[-1:] != y.shape[-1:])):
         return None  # A constant vector would no longer meet the same elements.
     if not all(nodes.issuperset(b.scope.graph.successors(x.ref.node)) for x in [*inner, *sources]):

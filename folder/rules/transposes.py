@@ -17,7 +17,15 @@ from folder.ops.operand import NotKnown
 from folder.rewriting.authoring import Builder, Operand, Result, rule
 from folder.rewriting.scope import Scope
 from folder.rules.layout import transposed_weight
-from folder.rules.neighbors import MOST_NEIGHBORS, is_a, keyword, made_by, result_of, with_keywords
+from folder.rules.neighbors import (
+    MOST_NEIGHBORS,
+    is_a,
+    is_elementwise,
+    keyword,
+    made_by,
+    result_of,
+    with_keywords,
+)
 
 Order: TypeAlias = tuple[int, ...]
 
@@ -79,7 +87,7 @@ def _move(b: Builder, y: Operand, order: Order) -> _Move | None:
     op, node, rank = b.producer(y), y.ref.node, len(order)
     if not op or y.fact.content is not None or len(node.outputs) > MOST_NEIGHBORS:
         return None
-    if not (op.role(roles.Elementwise) or is_a(b, node, *_WITH_AXES)):
+    if not (is_elementwise(b, y) or is_a(b, node, *_WITH_AXES)):
         return None
     if not (operands := b.operands(y)):
         return None

@@ -11,6 +11,7 @@ from folder.ops import roles, shapes
 from folder.ops.families import inspected
 from folder.ops.op import Op
 from folder.rewriting.authoring import Builder, Operand, Result, rule
+from folder.rules.neighbors import rebroadcast
 from folder_kernels.dtypes import INTEGERS, Family
 
 _LOOKBACK = 6
@@ -61,7 +62,7 @@ def use_the_one_value(b: Builder, x: Operand) -> Result:
         others = [each.shape for each in operands if each != x]
         if others and shapes.broadcast(*others) == b.root.shape:
             scalar = b.constant(found[0])
-            return b.like(b.root, *(scalar if each == x else each for each in operands))
+            return rebroadcast(b, b.root, [scalar if each == x else each for each in operands])
     return _filled_with_result(b, x, operands, found[1])
 
 

@@ -185,3 +185,13 @@ def test_an_empty_first_part_stays_beside_one_of_unknown_rank():
     text = """(float[0,3] x, float[n,k] z, int64[r] s) => (float[?,?] y) {
         v = Reshape(z, s)  y = Concat<axis=0>(x, v) }"""
     folded(model(text), {"x": noise(0, 3), "z": noise(0, 5), "s": np.array([0, 5])})
+
+
+def test_a_bound_is_not_guessed_at_sizes_that_do_not_broadcast():
+    text = """(float[N] x, float[M] z) => (float[K] y) <int64[1] a = {0}, int64[1] b = {2},
+        int64 zero = {0}, int64 one = {1}, int64[1] axes = {1}, float[1] first = {0}> {
+        joined = Concat<axis=0>(first, z)  s = Add(x, joined)  size = Size(s)
+        all = Range(zero, size, one)  some = Slice(all, a, b)  at = Unsqueeze(some, axes)
+        head = Slice(s, a, b)  new = Neg(head)  y = ScatterND(s, at, new) }"""
+    _, report = folded(model(text), {"x": noise(4), "z": noise(3)})
+    assert not [each for each in report.decisions if each.reason == "error"]
