@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,9 +24,9 @@ from folder.folding.visitor import Visitor
 from folder.ir.collector import collector_paused
 from folder.ir.functions import shared_bodies, with_callees
 from folder.ir.graph import Graph, Header
-from folder.ir.nodes import Node
+from folder.ir.nodes import Node, ProvedPort
 from folder.ops.dialect import Dialect
-from folder.ops.registry import dialect_of
+from folder.ops.registry import dialect_of, lookup
 from folder.ops.shapes import TO_THE_END
 from folder.rewriting.policy import Policy
 from folder.rewriting.selection import index_of, select
@@ -70,6 +70,7 @@ def fold(original: Graph, options: Options, controls: Controls = Controls()) -> 
         graph.header = _folded_header(graph, nodes, shared, stored)
         constants = [node.outputs[0].fact.content for node in nodes if node.is_constant]
         _forget_contents(nodes)
+        _declare_unknown_ops(graph, shared.histories)
         assumed = (*_assumed_of_dims(graph, options), *interface.assumptions, *journal.assumptions)
         report = Report(
             ops_before=before,
@@ -152,6 +153,15 @@ def _forget_contents(nodes: list[Node]) -> None:
             for value in node.outputs:
                 if value.fact.content is not None:
                     value.fact = value.fact.without_content()
+
+
+def _declare_unknown_ops(graph: Graph, made: Iterable[Node]) -> None:
+    """Inference could not work their types out again."""
+    for node in made:
+        if node.is_op and node.graph and node in node.graph and not lookup(node, graph.header):
+            for value in (x for x in node.outputs if x.fact.dtype is not None):
+                notes = value.declared and value.declared.proto
+                value.declared = ProvedPort(value.name, value.fact.as_type(), notes)
 
 
 def _assumed_of_dims(graph: Graph, options: Options) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The options of a fold."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal, Self, TypedDict
 
@@ -77,5 +77,7 @@ class Options:
         for option in ("inputs", "outputs", "keep", "keep_ops", "rules", "skip"):
             if isinstance(name := getattr(self, option), str | Rule):
                 raise FolderError(f"{option} takes a list of names: write [{name!r}]")
+            if not (isinstance(name, Iterable | None) or (option == "keep" and callable(name))):
+                raise FolderError(f"{option} takes a list, not {type(name).__name__}")
         if self.outputs is not None and not len(self.outputs):
             raise FolderError("outputs is empty, so nothing would be left")

@@ -1,6 +1,6 @@
 """Trying the rules on a node, and making sure that they come to an end."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
 from folder.folding.applying import Application
@@ -38,7 +38,7 @@ class Rewriter:
                     self._waiting[phase][node] = None
             if node in (failed := self.attempts.failed(self._phase)):
                 self.replacer.refuse(node, failed[node])
-            elif self._phase in candidates and (found := _possible(node, candidates[self._phase])):
+            elif found := _possible(node, candidates, self._phase):
                 self._try(node, found, self._phase)
 
     def start_main_rules(self) -> bool:
@@ -56,7 +56,7 @@ class Rewriter:
                 del waiting[node]
             elif node in failed:
                 self.replacer.refuse(node, failed[node])
-            elif candidates := _possible(node, self.index.candidates(node, op).get("late", ())):
+            elif candidates := _possible(node, self.index.candidates(node, op), "late"):
                 changed |= self._try(node, candidates, "late")
             else:
                 del waiting[node]  # Until its next visit.
@@ -84,10 +84,14 @@ class Rewriter:
     def _apply(self, root: Node, proposal: Proposal) -> bool:
         """A new node's history is the shortest of those that it replaces, and then this rule.
 
-        So every rewrite lengthens a history or shrinks the graph, and a cycle ends in a long one.
+        So every rewrite lengthens a history, shrinks the graph or takes operands off a node, and a
+        cycle ends in a long history.
         """
         earlier = (self.histories.get(node, ()) for node in proposal.dead if node.is_op)
-        history = (*min(earlier, key=len), proposal.rule)
+        history = min(earlier, key=len)
+        narrows = all(len(node.inputs) < len(root.inputs) for node in proposal.nodes)
+        if not (narrows and history[-1:] == (proposal.rule,)):
+            history += (proposal.rule,)
         if len(history) > MOST_REWRITES:
             rules = sorted(set(history[MOST_REWRITES // 2 :]), key=lambda rule: rule.name)
             what = "they undo each other" if len(rules) > 1 else "it applies again without end"
@@ -98,5 +102,7 @@ class Rewriter:
         return True
 
 
-def _possible(node: Node, candidates: Sequence[Candidate]) -> list[Candidate]:
-    return [each for each in candidates if each[0].may_match(node)]
+def _possible(
+    node: Node, candidates: Mapping[Phase, Sequence[Candidate]], phase: Phase
+) -> list[Candidate]:
+    return [each for each in candidates.get(phase, ()) if each[0].may_match(node, phase)]

@@ -15,7 +15,7 @@ from folder.folding.replacer import Replacer
 from folder.folding.rewriter import Rewriter
 from folder.folding.shared import Shared
 from folder.folding.worklist import LastWaiters, Worklist
-from folder.ir.facts import UNKNOWN, Fact, Poisoned
+from folder.ir.facts import UNKNOWN, Contents, Fact, Items, Poisoned
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
 from folder.ops import roles
@@ -25,6 +25,8 @@ from folder.rewriting.reasons import IMPURE, SkipReason, failure
 from folder.rewriting.scope import Scope
 
 _INEXACT = SkipReason("policy", "dropping it could change the sign of a zero", "--absorb")
+_MADE_ANEW = (Items, Contents, Poisoned)
+"""Each visit makes another, unequal to the last. To take that for news would never end."""
 
 
 class Visitor:
@@ -50,6 +52,7 @@ class Visitor:
             shared, self.replacer, self.worklist, lambda *body: Visitor(shared, *body).fold()
         )
         self.inputs = InputFacts(shared, self.scope, self.worklist, self.bodies, self.attempts)
+        self._premises: dict[Value, object] = {}
 
     def fold(self) -> None:
         """Visit until the worklist is empty. Then the first step that finds work refills it."""
@@ -206,9 +209,17 @@ class Visitor:
         changed = False
         for value, fact in zip(node.outputs, facts):
             if fact is not (old := value.fact):
+                if isinstance(fact.content, _MADE_ANEW) and self._is_repeated(value, fact):
+                    continue
                 fact = self.shared.analyzer.symbols.completed(value, fact)
                 if old is UNKNOWN or fact != old or (old.dtype is None) != (fact.dtype is None):
                     value.fact, changed = fact, True
         if changed:
             self.attempts.learned(node)
             self.worklist.extend(self.graph.successors(node))
+
+    def _is_repeated(self, value: Value, fact: Fact) -> bool:
+        """Whether `value` has such a content already, from the same operands."""
+        node, before = value.node, self._premises.get(value)
+        self._premises[value] = premises = (*node.inputs, *self.scope.facts(node), fact.rank)
+        return type(value.fact.content) is type(fact.content) and premises == before

@@ -219,7 +219,8 @@ def _spell_atom(atom: Atom, name: Callable[[Atom], str]) -> str:
         return sign.join(
             part if part.isidentifier() or part.isdigit() else f"({part})" for part in parts
         )
-    title = {minimum: "min", maximum: "max"}.get(atom.function, atom.function.__name__)
+    title = atom.function.__name__
+    title = {"minimum": "min", "maximum": "max"}.get(title, title)
     return f"{title}({', '.join(sorted(parts) if atom.function in _SYMMETRIC else parts)})"
 
 

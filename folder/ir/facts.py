@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, Type
 import numpy as np
 
 from folder.ir.constants import Array, Constant, DType, InMemory
-from folder.ir.dims import Dim, Expr, symbol
+from folder.ir.dims import Dim, Expr, name_of, symbol
 
 if TYPE_CHECKING:
     from folder.ir.nodes import Value
@@ -139,6 +139,13 @@ class Fact(NamedTuple):
 
     def without_content(self) -> Fact:
         return Fact(self.dtype, self.shape, None, self.kind, self.layout)
+
+    def as_type(self) -> Type:
+        """As much as a declaration can say."""
+        sizes = (dim if isinstance(dim, int) else name_of(dim) for dim in self.shape or ())
+        return Type(
+            self.dtype, None if self.shape is None else tuple(sizes), self.kind, self.layout
+        )
 
     def __str__(self) -> str:
         shape: Any = self.shape

@@ -40,6 +40,12 @@ class Port(NamedTuple):
     proto: Any = None
 
 
+class ProvedPort(Port):
+    """What a fold has shown of a value whose producer, an unknown op, a rule has made."""
+
+    __slots__ = ()
+
+
 class Function(Protocol):
     """A model's own function, which a node calls."""
 

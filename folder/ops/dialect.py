@@ -187,6 +187,10 @@ class Dialect(ABC):
         """Refuse those slips in a user's rule that `node` would let through."""
         return
 
+    def validate(self, node: Node) -> None:
+        """Hold a user's new node against all that the standard says. Raises as `node` does."""
+        return
+
     def node(
         self,
         op_type: str,

@@ -59,7 +59,10 @@ class RuleBuilder:
         node.name = name or ""
         for value, wish in zip(node.outputs, () if isinstance(outputs, int) else outputs):
             value.name = wish or value.name
-        return self._inferred(node)
+        results = self._inferred(node)
+        if not self._matcher.rule.built_in:
+            dialect.validate(node)
+        return results
 
     def constant(self, value: ArrayLike, *, name: str | None = None, layout: str = PLAIN) -> Any:
         constant = as_constant(value)

@@ -133,6 +133,8 @@ class Matcher:
                 taken.add(positions[key] % len(operands))
                 value = self._read(operands[positions[key]])
             value = dialect.default(node, op, key) if value is None else value
+            if value is None and op and op.role(roles.Permutation):
+                return None  # Its default follows from a rank that is not known.
             if value is _UNREADABLE or not all(_bind(name, value, bound) for name in term.names):
                 return None
             if type(term) is Literal and not _are_equal(value, term.value):

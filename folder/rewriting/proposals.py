@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from folder.evaluation.limits import WorkLimit
 from folder.ir import dims
+from folder.ir.constants import read_only
 from folder.ir.errors import DamagedData, FolderError
 from folder.ir.facts import Elements, Fact
 from folder.ir.nodes import Node, Value
@@ -84,7 +85,11 @@ def _answer(
 ) -> Proposal | SkipReason | None:
     rule, scope, root = matcher.rule, matcher.scope, matched[0]
     b = Builder(matcher, root)
-    arguments = {key: _argument(b, x) for key, x in bound.items() if key in rule.parameters}
+    arguments = {
+        key: _argument(b, x)
+        for key, x in bound.items()
+        if key in rule.parameters and not (x is None and key in rule.optional)
+    }
     said = rule.function(b, **arguments)
     if said is None or isinstance(said, SkipReason):
         return said
@@ -112,8 +117,10 @@ def _answer(
 def _argument(b: Builder, bound: Any) -> Any:
     if type(bound) is Value:
         return b.operand(bound)
+    if isinstance(bound, dict):
+        return {key: read_only(attribute) for key, attribute in bound.items()}
     is_starred = isinstance(bound, tuple) and Value in map(type, bound)
-    return tuple(map(b.operand, bound)) if is_starred else bound
+    return tuple(map(b.operand, bound)) if is_starred else read_only(bound)
 
 
 def _results(said: Any, rule: Rule, root: Node, scope: Scope) -> dict[Value, Value]:

@@ -32,6 +32,8 @@ class Rule:
     function: Function
     tree: Pattern
     parameters: frozenset[str]
+    optional: frozenset[str]
+    """The parameters that have a default."""
     built_in: bool = False
     default: bool = True
     """Whether it is on unless it is skipped."""
@@ -49,7 +51,9 @@ class Rule:
     assumes: str | None = None
     """What must hold of the data for the results to stay the same. The report lists it."""
 
-    def may_match(self, root: Node) -> bool:
+    def may_match(self, root: Node, phase: Phase) -> bool:
+        if not self.built_in:  # Constant propagation has the first turn at a known value.
+            return root.outputs[0].fact.known == (phase == "late")
         if self.reads_constant and len(root.inputs) > 1:
             for value in root.inputs:
                 if value and value.fact.content is not None:
@@ -114,8 +118,10 @@ def _made(text: str, function: Function, **fields: Any) -> Rule:
     group = module.removeprefix("folder.rules.").split(".")[0 if fields.get("built_in") else -1]
     signature = list(inspect.signature(function).parameters.values())
     wanted = {each.name: each for each in signature[1:] if each.kind is not each.VAR_KEYWORD}
-    optional = {key for key, each in wanted.items() if each.default is not each.empty}
+    optional = frozenset(key for key, each in wanted.items() if each.default is not each.empty)
     try:
+        for key in (key for key, each in wanted.items() if each.kind is each.VAR_POSITIONAL):
+            raise FolderError(f"its parameter {key!r} gets a tuple, so it takes no star")
         tree = patterns.parse(text, optional, built_in=bool(fields.get("built_in")))
         bound = patterns.names(tree)
         if not signature or signature[0].name in bound:
@@ -132,7 +138,8 @@ def _made(text: str, function: Function, **fields: Any) -> Rule:
         raise FolderError(f"the pattern {text!r} of the rule {name}: {error}") from None
     parameters = frozenset(bound if takes_all else bound & wanted.keys())
     group, text = group.strip("_").replace("_", "-"), " ".join(text.split())
-    return Rule(name, group, text, function=function, tree=tree, parameters=parameters, **fields)
+    fields |= {"function": function, "tree": tree, "parameters": parameters, "optional": optional}
+    return Rule(name, group, text, **fields)
 
 
 def check_ops(tree: Pattern) -> None:

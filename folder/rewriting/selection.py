@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple, cast, get_args
 
 from folder.ir.errors import FolderError, suggestion
 from folder.ir.nodes import Node
@@ -34,7 +34,7 @@ def select(
     skip: Iterable[Rule | str],
 ) -> tuple[list[Rule], set[str]]:
     """The rules that are on, a user's first, and the steps that are. Skipping wins."""
-    own = list(dict.fromkeys(each for each in wanted if not isinstance(each, str)))
+    own = [each for each in wanted if not isinstance(each, str)]
     for each in own:
         if not isinstance(each, Rule):
             raise FolderError(f"rules: {each!r} is no rule; see `folder.rule`")
@@ -97,7 +97,7 @@ class RuleIndex:
         return needs
 
     def candidates(self, node: Node, op: Op | None) -> Mapping[Phase, Sequence[Candidate]]:
-        """The main phase has the first rules too."""
+        """The main phase has the first rules too, and each phase has the users'."""
         kind = op or (node.domain, node.op_type)
         if (roots := self._by_op.get(kind)) is None:
             heads: list[_Head] = [(node.domain, node.op_type), *(op.kinds if op else ())]
@@ -112,7 +112,7 @@ class RuleIndex:
             found = self._by_neighbours[key] = {}
             for rule, fitting in groupby(_fitting(roots, op, below), attrgetter("rule")):
                 pattern = tuple([root.call for root in fitting])
-                for phase in _PHASES[rule.phase]:
+                for phase in _PHASES[rule.phase] if rule.built_in else get_args(Phase):
                     found.setdefault(phase, []).append((rule, pattern))
         return found
 

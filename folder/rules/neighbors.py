@@ -47,7 +47,7 @@ def rebroadcast(b: Builder, y: Operand, operands: Sequence[Operand | None]) -> O
     """
     if y.fact.dtype not in FLOATS and is_a(b, y.ref.node, "Div", "Mod"):
         old, new = b.operands(y)[1], operands[1]
-        divisor = inspected(new and new.fact)
+        divisor = inspected(new.fact if new else None)
         is_safe = all(map(dims.is_positive, old.shape)) if divisor is None else divisor.all()
         if new != old and not is_safe:
             return None

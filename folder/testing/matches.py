@@ -90,7 +90,11 @@ class _Drawing:
             operands[call.star[0] : call.star[0]] = more
         schema = None if domain else self._schema(op_type)
         declared = schema.attributes if schema else {}
-        wanted = {key: Wildcard() for key, each in declared.items() if each.required}
+        wanted = {
+            key: Wildcard()
+            for key, each in declared.items()
+            if each.required or (call.other_keywords and self._is_drawn(each.type.name))
+        }
         attrs = {
             key: self._attribute(key, p, declared) for key, p in (wanted | call.keywords).items()
         }
@@ -101,6 +105,10 @@ class _Drawing:
                 constant = self.builder.constant(array.astype("f") if array.dtype == "d" else array)
                 operands.insert(len(operands) if at < 0 else at, constant)
         return self.builder.op(op_type, *operands, domain=domain, **attrs)
+
+    def _is_drawn(self, kind: str) -> bool:
+        """For an optional attribute that `**attrs` takes."""
+        return kind in ("INT", "FLOAT") and self.random.random() < 0.5
 
     def _attribute(self, key: str, term: Term, declared: Any) -> Any:
         if isinstance(term, Literal):

@@ -1,6 +1,6 @@
 """Near misses: a graph with a few small changes. Not all of them are valid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any
 
@@ -46,8 +46,18 @@ def _another_broadcast(graph: Graph, random: Random) -> None:
         _store(value, random.choice([wider, wider[None, None], array[..., None]]))
 
 
+def in_each_dtype(graph: Graph) -> Iterator[Graph]:
+    for dtype in _DTYPES:
+        _retype(other := mutated(graph, Random(0), 0), dtype)
+        yield other
+
+
 def _another_dtype(graph: Graph, random: Random) -> None:
-    old, new = as_dtype("float32"), as_dtype(random.choice(_DTYPES))
+    _retype(graph, random.choice(_DTYPES))
+
+
+def _retype(graph: Graph, dtype: str) -> None:
+    old, new = as_dtype("float32"), as_dtype(dtype)
     for value, array in _constants(graph):
         if array.dtype == old:
             with np.errstate(all="ignore"):

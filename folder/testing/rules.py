@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
@@ -15,14 +15,17 @@ from folder.checking.subjects import Model, Subject
 from folder.ir.errors import FolderError
 from folder.ir.graph import Graph
 from folder.ir.invariants import verify
-from folder.rewriting.rule import Rule
+from folder.rewriting.rule import Rule, RuleError
+from folder.rules import catalog
 from folder.testing.assertions import failure_message
 from folder.testing.matches import instance_of
-from folder.testing.mutations import mutated
+from folder.testing.mutations import in_each_dtype, mutated
 from folder_kernels.dtypes import FLOATS
 
 _SPECIAL = (np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0)
 _TRIES_PER_EXAMPLE = 2
+_RETYPED = 12
+"""So many graphs on which the rule fires are tried in every dtype."""
 
 
 def assert_rule_holds(
@@ -45,6 +48,13 @@ def assert_rule_holds(
     """
     if not isinstance(rule, Rule):
         raise FolderError(f"{rule!r} is no rule; see `folder.rule`")
+    for models in (matches, near_misses):
+        if not isinstance(models, Sequence) or isinstance(models, str):
+            raise FolderError(
+                f"matches and near misses come in lists, not as {type(models).__name__}"
+            )
+    if not rule.built_in and rule.name in {each.name for each in catalog()}:
+        rule = replace(rule, name=f"own-{rule.name}")  # The report tells rules apart by name.
     if rule.exact and rtol is None and atol is None:
         rtol = atol = 0
     options = {"absorb": not rule.exact, **options, "rules": [rule, *options.get("rules", ())]}
@@ -56,10 +66,15 @@ def assert_rule_holds(
             raise AssertionError(failure_message([f"{rule.name} {what}"], graph, {}))
 
     # The graphs are small from the start, so they need no shrinking: the least changed come first.
+    fired = seeds[: len(matches)]
     for number in range(total := max_examples * (1 if matches else _TRIES_PER_EXAMPLE)):
         random, changes = Random(number), bool(matches) + max(4 * number // total - 1, 0)
-        if drawn := random.choice(seeds) if matches else instance_of(rule, random):
-            trial.fires(mutated(drawn, random, changes))
+        drawn = random.choice(seeds) if matches else instance_of(rule, random)
+        if drawn and trial.fires(graph := mutated(drawn, random, changes)) and not matches:
+            fired.append(graph)
+    for graph in fired[:_RETYPED]:
+        for other in in_each_dtype(graph):
+            trial.fires(other)
     if not trial.compared:
         raise AssertionError(
             f"{rule.name} never fired on a graph that runs; give it `matches` on which it should"
@@ -74,7 +89,11 @@ class _Trial:
     compared: int = 0
 
     def fires(self, graph: Graph, *, must_run: bool = False) -> bool:
-        folded = api.fold(graph, **self.options)
+        try:
+            folded = api.fold(graph, **self.options)
+        except RuleError as error:
+            error.add_note(failure_message([], graph, {}))
+            raise
         own = [each for each in folded.report.decisions if each.rule == self.rule.name]
         faults = [each.detail for each in own if each.reason == "error"]
         if faults := faults or verify(folded.graph):

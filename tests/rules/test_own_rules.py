@@ -1,11 +1,16 @@
 """What the engine does for a user's rule."""
 
+import itertools
+
 import numpy as np
 import onnx
 import pytest
 
 import folder
 from folder import FolderError
+from folder.folding import driver
+from folder.folding.options import Options
+from folder.folding.shared import Controls
 from folder.testing import assert_rule_holds
 from text_models import folded, model, noise, ops, why_left
 
@@ -293,6 +298,11 @@ def in_tensorflow(op_type, **more):
         (lambda b, x: b.op("Rleu", x), "TensorFlow has no op 'Rleu'; did you mean 'Relu'"),
         (lambda b, x: b.op("Cast", x, to="int32"), "Cast has no attribute 'to'"),
         (lambda b, x: b.op("Mine", x, domain="tf", k=x), "the attribute 'k' is .* no file can"),
+        (lambda b, x: b.op("Lgamma", x), "Lgamma needs its type"),
+        (
+            lambda b, x: b.op("Max", x, b.constant(np.float32(0))),
+            "the axes of Max must be integers",
+        ),
     ],
 )
 def test_a_slip_in_a_rule_is_named(function, message):
@@ -315,3 +325,151 @@ def test_a_pattern_binds_the_attributes_that_tensorflow_implies():
     result = folder.fold(graph, rules=[gathers], skip=["splits"])
     assert result.report.ops_after["GatherV2"] == 2
     assert folder.check(graph, result.graph).ok
+
+
+def declining(pattern):
+    return folder.rule(pattern)(lambda b, **_: None)
+
+
+UNDEFINED = """(float[2] x) => (float[2] y) <float[2] c = {1, 1e30}, float[2] f = {2, 3}> {
+    i = Cast<to=7>(c)  g = Cast<to=1>(i)  s = Mul(g, f)  w = Add(s, f)  y = Add(x, w) }"""
+SEQUENCE = """(float[2] x, int64 i) => (float[2] y) {
+    s = SequenceConstruct(x, x)  t = SequenceInsert(s, x)  y = SequenceAt(t, i) }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (UNDEFINED, {"fuse": True}),
+        (UNDEFINED, {"rules": (declining("x * c"),)}),
+        (SEQUENCE, {"rules": (declining("SequenceConstruct(*xs) | SequenceInsert(s, x)"),)}),
+    ],
+)
+def test_a_rule_that_declines_is_not_asked_without_end(text, options):
+    graph, visits = folder.from_onnx(model(text)), itertools.count()
+
+    def progress():
+        assert next(visits) < 100
+
+    driver.fold(graph, Options(**options), Controls(progress=progress))
+
+
+@pytest.mark.parametrize(
+    "replacement",
+    [
+        lambda b, x: b.op("LayerNormalization", x, b.constant(np.ones(4))),
+        lambda b, x: b.op("Reshape", x, b.constant(np.int32([0, 4]))),
+        lambda b, x: b.op("TopK", x, b.constant([4])),
+        lambda b, x: b.op("Softmax", x, axis=5),
+    ],
+)
+def test_a_node_that_the_standard_refuses_is_not_written(replacement):
+    rule = folder.rule("Relu(x)")(replacement)
+    result, report = folded(unary("y = Relu(x)"), (3, 4), rules=[rule])
+    assert ops(result) == {"Relu": 1} and "would apply, but" in why_left(report, "Relu").detail
+
+
+@folder.rule("x * Sigmoid(x)")
+def opaque(b, x):
+    return b.op("Opaque", x, domain="elsewhere")
+
+
+def test_an_unknown_op_keeps_the_type_of_what_it_replaces():
+    graph = folder.from_onnx(unary("s = Sigmoid(x)  m = Mul(x, s)  r = Relu(m)  y = Neg(r)"))
+    result = folder.fold(graph, rules=[opaque]).graph
+    nodes = folder.to_networkx(result).nodes
+    assert nodes["m"]["op"] == "Opaque" and nodes["r"]["shape"] == ("N", 4)
+    assert folder.infer(result).value("r").dtype == np.float32
+
+
+@pytest.mark.parametrize(("last", "left"), [("ReduceSum", {}), ("Abs", {"Opaque": 1})])
+def test_constant_propagation_comes_before_a_rule(last, left):
+    text = f"""(float[64,64] x) => (float[64,64] y) <int64[2] size = {{64, 64}}> {{
+        e = Expand(w, size)  s = Sigmoid(e)  m = Mul(e, s)  c = {last}(m)  y = Add(x, c) }}"""
+    original = model(text, w=noise(64))
+    result = ops(folder.simplify(original, rules=[opaque], max_growth=1000))
+    assert {op: count for op, count in result.items() if op == "Opaque"} == left
+
+
+def test_a_default_that_is_not_known_does_not_match():
+    text = """(float[N] x, int64[K] s) => (float[A,B] y) {
+        r = Reshape(x, s)  t = Transpose(r)  y = Transpose<perm=[1,0]>(t) }"""
+    assert ops(folder.simplify(model(text), rules=[merge_transposes]))["Transpose"] == 2
+
+
+@pytest.mark.parametrize(
+    "attrs", ["", "<strides=[1], pads=[0,0], dilations=[1], kernel_shape=[2]>"]
+)
+@pytest.mark.parametrize("pattern", ["Conv(x, w)", "Conv(x, w, strides=[1], kernel_shape=[2])"])
+def test_a_convolution_has_its_defaults_spelt_out_or_not(pattern, attrs):
+    original = model(
+        f"(float[1,1,4] x) => (float[1,1,3] y) {{ y = Conv{attrs}(x, w) }}", w=noise(1, 1, 2)
+    )
+    rule = folder.rule(pattern)(lambda b, x, w: b.op("Mine", x, w, domain="elsewhere"))
+    assert ops(folder.simplify(original, rules=[rule])) == {"Mine": 1}
+
+
+def test_a_rule_may_take_a_wide_node_apart_one_operand_at_a_time():
+    @folder.rule("Sum(x, y, z, *rest)", exact=False)
+    def peel(b, x, y, z, rest):
+        return b.op("Sum", b.op("Add", x, y), z, *rest)
+
+    original = unary(f"y = Sum({', '.join('x' * 100)})")
+    assert ops(folded(original, (3, 4), rules=[peel])[0])["Add"] == 98
+
+
+def test_an_omitted_operand_leaves_a_parameter_its_default():
+    rule = folder.rule("Clip(x, low, high)")(lambda b, x, low, high="no bound above": high)
+    _, report = folded(unary("y = Clip(x, zero)", "float zero = {0}"), rules=[rule])
+    assert why_left(report, "Clip").detail == "no bound above"
+
+
+@pytest.mark.parametrize("pattern", ["ConstantOfShape(s, value=v)", "ConstantOfShape(s, **v)"])
+def test_a_rule_cannot_change_an_attribute_of_the_given_graph(pattern):
+    @folder.rule(pattern)
+    def double(b, s, v):
+        (v["value"] if isinstance(v, dict) else v)[...] = 2
+
+    b = folder.GraphBuilder()
+    filled = b.op("ConstantOfShape", b.input("s", "int64", [1]), value=np.float32([1]))
+    with pytest.raises(FolderError, match="read-only"):
+        folder.fold(b.build([filled]), rules=[double])
+
+
+@pytest.mark.parametrize("options", [{"rules": len}, {"rules": [[swish]]}, {"skip": 5}])
+def test_what_is_no_list_of_rules_is_named(options):
+    with pytest.raises(FolderError, match=r"takes a list|is no rule"):
+        folder.simplify(unary("y = Relu(x)"), **options)
+
+
+def test_a_starred_parameter_fails_when_the_rule_is_defined():
+    with pytest.raises(FolderError, match="takes no star"):
+        folder.rule("Sum(*xs)")(lambda b, *xs: None)
+
+
+def test_the_tester_draws_the_attributes_that_a_rule_takes_as_a_dict():
+    forgetful = folder.rule("Abs(Elu(x, **attrs))")(
+        lambda b, x, attrs: b.op("Max", e := b.op("Elu", x), b.op("Neg", e))
+    )
+    with pytest.raises(AssertionError, match="changes the results"):
+        assert_rule_holds(forgetful)
+
+
+def test_the_tester_tries_every_dtype():
+    @folder.rule("x / c", exact=False)
+    def multiply(b, x, c):
+        if c.value is None or not c.value.all():
+            return None
+        return b.op("Mul", x, b.constant((1 / c.value).astype(x.dtype)))
+
+    with pytest.raises(AssertionError, match="changes the results"):
+        assert_rule_holds(multiply)
+
+
+def test_the_tester_does_not_take_a_built_in_rule_for_its_namesake():
+    @folder.rule("-(-x)")
+    def cancel_negations(b, x):
+        return None
+
+    with pytest.raises(AssertionError, match="never fired"):
+        assert_rule_holds(cancel_negations, max_examples=10)

@@ -13,7 +13,7 @@ from folder.ir.dim_names import DimNames
 from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
-from folder.ir.nodes import Node, Port, Value
+from folder.ir.nodes import Node, Port, ProvedPort, Value
 from folder.ir.scoping import Names, Scope, body_names, visible_in
 from folder.ops.onnx import messages
 from folder.ops.onnx.decoding import bodies_of, plain_domain
@@ -117,7 +117,7 @@ class _Encoder:
         facts = infer(graph) if untyped and outer is None else {}
         for port, value in zip(graph.ports, graph.outputs):
             if port.type is None and value in facts:
-                port = port._replace(type=messages.type_of(facts[value]))
+                port = port._replace(type=facts[value].as_type())
             messages.encode_port(into.output.add(), port, names.get(value, value.name))
 
     def _node(self, node: Node, into: NodeProto, names: Names) -> NodeProto:
@@ -185,10 +185,9 @@ class _Encoder:
         return into
 
     def _inner_value(self, graph: Graph, into: GraphProto, name: str, value: Value) -> None:
-        if value.declared and not (value.node.function or lookup(value.node, graph.header)):
-            messages.encode_port(
-                into.value_info.add(), value.declared, name
-            )  # Only this says what it is.
+        port = None if isinstance(value.declared, ProvedPort) else value.declared
+        if port and not (value.node.function or lookup(value.node, graph.header)):
+            messages.encode_port(into.value_info.add(), port, name)  # Only this says what it is.
             self.declared.append((messages.decode_type(into.value_info[-1].type), value.fact))
         else:
             self.inner_values.append((into, name, value))

@@ -10,15 +10,16 @@ import numpy as np
 from folder.ir import dims
 from folder.ir.constants import Array, Constant, DType
 from folder.ir.dims import Dim
+from folder.ir.errors import FolderError
 from folder.ir.facts import Fact, Type
 from folder.ir.graph import Graph
 from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import roles, shapes
 from folder.ops.dialect import Dialect, Unspellable
-from folder.ops.onnx import buffers, messages, signatures
+from folder.ops.onnx import buffers, messages, signatures, sliding
 from folder.ops.onnx.standard import is_understood, schema_of
 from folder.ops.onnx_package import AttributeProto, native
-from folder.ops.op import Op
+from folder.ops.op import Op, Unsupported
 from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
 
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
@@ -80,6 +81,8 @@ class Onnx(Dialect):
     def default(self, node: Node, op: Op | None, name: str) -> Any:
         if op and name == "perm" and (role := op.role(roles.Permutation)):
             return role.order(*(x and x.fact for x in node.operands))
+        if op and (implied := sliding.implied_attribute(node, name)):
+            return implied
         if op and (name in op.defaults or op.attributes is not None):
             return op.defaults.get(name)
         if op and name in (usual := signatures.USUAL_DEFAULTS.get(node.op_type, NO_ATTRS)):
@@ -133,6 +136,20 @@ class Onnx(Dialect):
             is_plain = type(value) is int or (type(value) is tuple and {*map(type, value)} == {int})
             size += (_attribute_bytes if is_plain else _attribute_bytes.__wrapped__)(name, value)
         return size
+
+    def check_spelling(self, domain: str | None, op_type: str, attrs: Mapping[str, Any]) -> None:
+        if domain == "ai.onnx":
+            raise FolderError(f"{op_type} is of ONNX's own domain, so give it no `domain`")
+
+    def validate(self, node: Node) -> None:
+        if node.bodies or not (schema := schema_of(node.domain, node.op_type, node.version)):
+            return
+        from folder.ops.onnx import schemas  # It imports all of `onnx`.
+
+        try:
+            schemas.validate(schema, node)
+        except Unsupported as error:
+            raise Unspellable(f"its {node.op_type} is invalid: {error}") from None
 
     def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
         if keyword not in signatures.LIKE_THE_DATA:

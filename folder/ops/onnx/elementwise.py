@@ -103,7 +103,7 @@ for op_type, kernel in {"Max": "maximum", "Min": "minimum", "Sum": "add"}.items(
     fold=_if_alone,
     cannot_fail=True,
     kernel="add",
-    role=roles.Elementwise(),
+    role=roles.Elementwise(commutes=True),
 )
 @in_float32
 def mean(k: Kernels, *operands: Array) -> Array:

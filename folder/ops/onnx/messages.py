@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from folder.ir import dims
 from folder.ir.constants import SMALL_BYTES, Array, Constant, DType, InMemory, packed_bits
 from folder.ir.errors import FolderError
-from folder.ir.facts import Fact, Kind, Type
+from folder.ir.facts import Kind, Type
 from folder.ir.nodes import Port
 from folder.ops.onnx_package import (
     AttributeProto,
@@ -94,14 +93,6 @@ def _decode_dim(dim: TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     return None if dim.dim_param in UNKNOWN_DIM_NAMES else dim.dim_param
-
-
-def type_of(fact: Fact) -> Type:
-    """As much of `fact` as a declaration can say."""
-    if fact.shape is None:
-        return Type(fact.dtype, None, fact.kind)
-    shape = tuple(dim if isinstance(dim, int) else dims.name_of(dim) for dim in fact.shape)
-    return Type(fact.dtype, shape, fact.kind)
 
 
 def encode_type(declared: Type) -> TypeProto:

@@ -86,7 +86,7 @@ def _convert(site: Site) -> None:
 
     def declared(name: str) -> onnx.ValueInfoProto:
         return onnx.helper.make_value_info(
-            name, messages.encode_type(messages.type_of(facts.get(name, UNKNOWN)))
+            name, messages.encode_type(facts.get(name, UNKNOWN).as_type())
         )
 
     inputs, outputs = (list(dict.fromkeys(filter(None, x))) for x in (node.input, node.output))

@@ -90,6 +90,17 @@ def inferred(
     ]
 
 
+def validate(schema: OpSchema, node: Node) -> None:
+    """Raises Unsupported if ONNX refuses the node both with dynamic dims and with numbers."""
+    proto = node_proto(schema, node.inputs, node.attrs, len(node.outputs))
+    given = {name: x.fact for name, x in zip(proto.input, node.inputs) if x}
+    if all(messages.code_of(x.dtype) for x in given.values()):
+        try:
+            _types(schema, proto, given, lambda _: None)
+        except Unsupported:
+            _types(schema, proto, given, lambda _: _PROBE)
+
+
 def _trusts_sizes(schema: OpSchema, operands: list[Fact]) -> bool:
     if schema.name == "DFT":  # Its rule overlooks a length that is not constant.
         return all(x.constant for x in operands[1:])

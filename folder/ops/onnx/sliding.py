@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from folder.ir.nodes import Node
 from folder.ops.op import Unsupported
 from folder.ops.windows import Window
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
+_SLIDING = frozenset({"Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool"})
 Ints = tuple[int, ...]
 
 
@@ -30,6 +32,18 @@ def windows_of(
     if auto_pad not in ("", "NOTSET") and (any(pads) or auto_pad not in (*SAME, "VALID")):
         raise Unsupported(f"auto_pad is {auto_pad!r}, and pads are {list(pads)}")
     return list(map(Window, kernel, strides, dilations, pads[:rank], pads[rank:]))
+
+
+def implied_attribute(node: Node, name: str) -> Ints | None:
+    """What a convolution or a pool that omits this attribute means, where its rank tells."""
+    if node.op_type not in _SLIDING or not (x := node.inputs[0] if node.inputs else None):
+        return None
+    axes = max((x.fact.rank or 0) - 2, 0)
+    if name == "pads" and node.attrs.get("auto_pad", "NOTSET") == "NOTSET":
+        return None if "output_shape" in node.attrs else (0,) * 2 * axes
+    if name == "kernel_shape" and len(node.inputs) > 1 and (weight := node.inputs[1]):
+        return (weight.fact.static_shape or ())[2:]
+    return (1,) * axes if name in ("strides", "dilations") else None
 
 
 def settled(windows: list[Window], sizes: Sequence[int], auto_pad: str) -> list[Window]:

@@ -58,6 +58,13 @@ def has_effects(op_type: str) -> bool:
     return entry is None or entry.has_effects
 
 
+def type_attributes(op_type: str) -> list[str]:
+    """Those that give the types of its outputs."""
+    spelled = _entries()[op_type].outputs if lists(op_type) else ()
+    keys = (each.partition(":")[2].rpartition("*")[2] for each in spelled)
+    return [key for key in keys if not key.isdecimal()]
+
+
 def outputs(op_type: str, attrs: Mapping[str, Any]) -> list[Output] | None:
     """None for an op that TensorFlow does not have, or if `attrs` do not say how many there are."""
     if (entry := _entries().get(op_type)) is None:

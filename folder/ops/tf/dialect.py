@@ -169,6 +169,18 @@ class TensorFlow(Dialect):
             if value is not None:
                 check_storable(key, plain_attribute(value), self.domain)
 
+    def validate(self, node: Node) -> None:
+        if node.domain != self.domain:
+            return
+        for key, at in _OPERAND_KEYWORDS.get(node.op_type, NO_ATTRS).items():
+            x = node.inputs[at] if at < len(node.inputs) else None
+            if x and x.fact.dtype is not None and x.fact.dtype not in (INT32, INT64):
+                raise FolderError(
+                    f"the {key} of {node.op_type} must be integers, not {x.fact.dtype}"
+                )
+        if "T" in catalog.type_attributes(node.op_type) and "T" not in node.attrs:
+            raise FolderError(f"{node.op_type} needs its type, as in `T=x.dtype`")
+
     def _operand_array(self, keyword: str, value: Any, operands: Sequence[Value | None]) -> Array:
         array = np.array(value, INT64)
         return array.astype(INT32) if np.abs(array).max(initial=0) < 2**31 else array
