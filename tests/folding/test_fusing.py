@@ -17,7 +17,7 @@ from rule_examples.fusions_of_attention import (
     attention,
     masked,
 )
-from text_models import folded, noise, ops, run
+from text_models import folded, model, noise, ops, run
 
 pytestmark = pytest.mark.skipif(onnx.defs.onnx_opset_version() < 24, reason="onnx lacks the ops")
 TOKENS = (2, 3, 4)
@@ -286,3 +286,34 @@ def test_a_check_passes_over_the_empty_inputs_that_onnx_runtime_refuses():
     comparison = folder.check(original, fused(original)[0], runtime="onnxruntime")
     assert comparison.ok
     assert any("Attention" in each.reason for each in comparison.skipped)
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 25, reason="onnx lacks the opset")
+def test_no_swish_is_left_in_an_opset_in_which_it_does_not_run():
+    signature = "(float[3] x) => (float[3] y)"
+    result, _ = fused(model(f"{signature} {{ s = Sigmoid(x)  y = Mul(x, s) }}"), (3,), opset=25)
+    assert "Swish" not in ops(result)
+    _, report = fused(model(f"{signature} {{ y = Swish(x) }}", opset=24, ir=12), (3,), opset=25)
+    assert "the opset is 24" in report.warnings[0]
+
+
+def test_the_opset_stops_for_an_op_in_a_function():
+    text = """(float[1,1,4,4] x) => (float[1,1,1,1] y) { y = own.pool(x, r, i) }
+        <domain: "own", opset_import: ["": 16]> pool (x, r, i) => (y) { y = RoiAlign(x, r, i) }"""
+    weights = {"r": np.float32([[0, 0, 2, 2]]), "i": np.array([0])}
+    _, report = fused(model(text, opset=16, domains=["own"], **weights), (1, 1, 4, 4), opset=23)
+    assert "the opset is 21" in report.warnings[0]
+
+
+@pytest.mark.parametrize("to", [onnx.TensorProto.INT32, onnx.TensorProto.BOOL])
+def test_weights_that_pass_through_another_type_are_no_attention(to):
+    ending = f"p = Softmax(d)  c = Cast<to={to}>(p)  f = Cast<to=1>(c)  y = MatMul(f, v)"
+    result, _ = fused(attention(SCORES + ending), HEADS)
+    assert "Attention" not in ops(result)
+
+
+def test_an_einsum_that_may_broadcast_its_sum_is_no_attention():
+    body = """s = Einsum<equation="bhqd,bhkd->bhqk">(q, k)  p = Softmax(s)
+        y = Einsum<equation="bhqk,bhkd->bhqd">(p, v)"""
+    inputs = "float[B,2,S,4] q, float[B,2,S,4] k, float[B,2,U,4] v"
+    fused(attention(body, inputs=inputs), {**HEADS, "v": noise(2, 2, 1, 4)})

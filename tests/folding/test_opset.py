@@ -207,7 +207,40 @@ def test_a_function_of_an_old_opset_is_raised_without_its_types(body):
     raised(model(f"{IMAGE} {{ y = own.f(x) }} {function}", opset=7, domains=["own"]), *SHAPES)
 
 
+@pytest.mark.parametrize("opset", [7, 11])
 @pytest.mark.parametrize("body", ["d, y = Dropout(x)", "d, m = Dropout(x)  y = Mul(d, m)"])
-def test_the_mask_of_an_old_dropout_must_be_unread(body):
+def test_the_mask_of_an_old_dropout_must_be_unread(body, opset):
     with pytest.raises(folder.FolderError, match="further outputs"):
-        folded(model(f"{IMAGE} {{ {body} }}", opset=7), opset=13)
+        folded(model(f"{IMAGE} {{ {body} }}", opset=opset), opset=13)
+
+
+def reducing(call, default=""):
+    """`outer` hands its attribute on to `inner`."""
+    own = '<domain: "own", opset_import: ["": 13, "own": 1]>'
+    return model(
+        f"""{IMAGE} {{ y = own.outer{call}(x) }}
+        {own} outer <over{default}> (x) => (y) {{ y = own.inner<axes: ints = @over>(x) }}
+        {own} inner <axes> (x) => (y) {{ y = ReduceMean<axes: ints = @axes>(x) }}""",
+        opset=13,
+        ir=9,
+        domains=["own"],
+    )
+
+
+def test_an_attribute_that_a_call_omits_cannot_become_an_operand():
+    raised(reducing("<over=[1]>"), *SHAPES, opset=18)
+    raised(reducing("", default=": ints = [2]"), *SHAPES, opset=18)
+    with pytest.raises(folder.FolderError, match="'axes' becomes an operand, and a call omits it"):
+        folder.simplify(reducing(""), opset=18)
+
+
+def test_an_absent_bound_of_an_old_clip_lets_the_infinity_of_float16_through():
+    original = model("(float16[2] x) => (float16[2] y) { y = Clip<min=0.0>(x) }", opset=9)
+    raised(original, {"x": np.float16([np.inf, 1])}, opset=13)
+
+
+def test_an_old_resize_that_barely_enlarges_one_axis_and_shrinks_another_is_refused():
+    text = f"{IMAGE} {{ y = Resize(x, s) }}"
+    raised(model(text, opset=10, s=floats(1, 1, 1.3, 0.5)), *SHAPES)
+    with pytest.raises(folder.FolderError, match="by a fraction"):
+        folder.simplify(model(text, opset=10, s=floats(1, 1, 1.1, 0.5)), opset=13)

@@ -17,7 +17,8 @@ from folder.ir.nodes import NO_ATTRS, Node, Port, Value
 from folder.ops import roles, shapes
 from folder.ops.dialect import Dialect, Unspellable
 from folder.ops.onnx import buffers, messages, signatures, sliding
-from folder.ops.onnx.standard import is_understood, schema_of
+from folder.ops.onnx.decoding import nodes_in, plain_domain
+from folder.ops.onnx.standard import NO_KERNEL_FROM, is_understood, schema_of
 from folder.ops.onnx_package import AttributeProto, native
 from folder.ops.op import Op, Unsupported
 from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
@@ -25,10 +26,6 @@ from folder_kernels.dtypes import NARROW_FLOATS, NARROW_INTEGERS
 _STANDARD_DOMAINS = ("", "ai.onnx.ml")
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
 _EXTERNAL_ENTRY_BYTES = 128
-_NO_KERNEL_FROM_22 = frozenset(
-    {"Bernoulli", "GlobalLpPool", "MaxRoiPool", "Multinomial", "RoiAlign"}
-    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 _OPEN_END = 2**63 - 1
 
 
@@ -65,10 +62,15 @@ class Onnx(Dialect):
         opsets.raise_opset(self, graph, opset, facts_of)
 
     def opset_limit(self, nodes: Iterable[Node], opset: int) -> tuple[int, str] | None:
-        for node in nodes if self.version < 22 <= opset else ():
-            if not node.domain and node.op_type in _NO_KERNEL_FROM_22:
-                what = f"the {node.op_type} {node.label!r}"
-                return 21, f"ONNX Runtime 1.32 has no kernel for {what} from opset 22 on"
+        functions = self.header.proto.functions if self.header.proto else ()
+        inner = (each for function in functions for each in nodes_in(function.node))
+        found = [(node.op_type, node.label) for node in nodes if not node.domain]
+        found += [(x.op_type, x.name or x.output[0]) for x in inner if not plain_domain(x.domain)]
+        for first in sorted(set(NO_KERNEL_FROM.values())):
+            for op_type, label in found if self.version < first <= opset else ():
+                if NO_KERNEL_FROM.get(op_type) == first:
+                    what = f"no kernel for the {op_type} {label!r} from opset {first} on"
+                    return first - 1, f"ONNX Runtime 1.32 has {what}"
         return None
 
     def malformation(self, node: Node) -> str | None:

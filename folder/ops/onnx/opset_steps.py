@@ -7,6 +7,7 @@ types are unknown and an attribute may refer to one of the caller's.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Site:
     facts: Callable[[], Mapping[str, Fact]]
     fresh: Callable[[str], str]
     is_read: Callable[[str], bool]
+    is_given: Callable[[str], bool] = bool
+    """Whether each call of the function that it is in gives this attribute a value."""
     before: list[tuple[NodeProto, int]] = field(default_factory=list)
     """New nodes that it needs, each with the opset that it is written in."""
 
@@ -81,6 +84,8 @@ def _attributes_to_operands(site: Site, positions: Mapping[str, int]) -> None:
         like_data = found.type == AttributeProto.FLOAT and name != "ratio"
         known = site.fact(0).dtype if like_data else np.dtype(dtype)
         if found.ref_attr_name:
+            if not site.is_given(found.ref_attr_name):
+                raise Unspellable(f"{name!r} becomes an operand, and a call omits it")
             reference = AttributeProto(
                 name=form, type=found.type, ref_attr_name=found.ref_attr_name
             )
@@ -97,6 +102,14 @@ def _attributes_to_operands(site: Site, positions: Mapping[str, int]) -> None:
         site.set(**{name: None})
         if operand:
             site.put(position, operand)
+
+
+def _clip(site: Site) -> None:
+    """An absent bound was float32's, and is now that of the operand's type."""
+    if (dtype := site.fact(0).dtype) is not None and dtype != np.float32:
+        most = float(np.finfo(np.float32).max)
+        site.set(**{key: x for key, x in (("min", -most), ("max", most)) if not site.find(key)})
+    _attributes_to_operands(site, OPERAND_KEYWORDS["Clip"][1])
 
 
 def _softmax(site: Site) -> None:
@@ -137,6 +150,9 @@ def _resize_with_modes(site: Site) -> None:
         _asymmetric(site, "floor")
         return
     if scales is None or (scales > 1).any():
+        for scale, size in zip(() if scales is None else scales, site.fact(0).shape or repeat(0)):
+            if 1 < scale < 1.5 and not (isinstance(size, int) and int(size * scale) > size):
+                raise Unspellable("it shrinks one axis, and moves another's elements by a fraction")
         (x, both), one = site.node.input, site.constant(1, np.float32)
         operands = x, site.constant([], np.float32), site.add("Min", both, one)
         modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
@@ -205,6 +221,12 @@ def _dropout_with_boolean_mask(site: Site) -> None:
     _only_first_output(site)
 
 
+def _dropout_with_operands(site: Site) -> None:
+    """ONNX Runtime's mask was all false, and is now all true."""
+    _dropout_with_boolean_mask(site)
+    _attributes_to_operands(site, {"ratio": 1})
+
+
 def _parametric_relu(site: Site) -> None:
     slope, x = site.fact(1).shape, site.fact(0).shape
     if slope is None or (slope != x and any(size != 1 for size in slope)):
@@ -223,9 +245,10 @@ STEPS: dict[tuple[str, int], Callable[[Site], None]] = {
     },
     **dict.fromkeys([("Softmax", 13), ("LogSoftmax", 13), ("Hardmax", 13)], _softmax),
     ("BatchNormalization", 14): _only_first_output,
+    ("Clip", 11): _clip,
     ("DFT", 20): _dft,
     ("Dropout", 10): _dropout_with_boolean_mask,
-    ("Dropout", 12): partial(_attributes_to_operands, positions={"ratio": 1}),
+    ("Dropout", 12): _dropout_with_operands,
     ("GridSample", 20): _grid_sample,
     ("GroupNormalization", 21): _group_normalization,
     ("MeanVarianceNormalization", 13): _mean_variance_normalization,

@@ -1,9 +1,10 @@
 """Raising the opset of a model, in its bodies and functions too. No weight is read."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 from folder.ir.constants import as_constant
@@ -13,7 +14,15 @@ from folder.ir.graph import Graph, Header
 from folder.ir.nodes import Node, Value, constant_node
 from folder.ops.dialect import Dialect, Unspellable
 from folder.ops.onnx import messages
-from folder.ops.onnx.decoding import Decoder, LocalFunction, bodies_of, nodes_in, plain_domain
+from folder.ops.onnx.decoding import (
+    Decoder,
+    FunctionKey,
+    LocalFunction,
+    bodies_of,
+    callees,
+    nodes_in,
+    plain_domain,
+)
 from folder.ops.onnx.opset_nodes import dropped_types, next_change, raised
 from folder.ops.onnx.opset_steps import Site
 from folder.ops.onnx.standard import newest_opset, schema_of
@@ -32,7 +41,8 @@ def raise_opset(dialect: Dialect, graph: Graph, target: int, facts_of: FactsOf) 
         return
     if target > (newest := newest_opset("")):
         raise FolderError(f"opset: the installed onnx knows opsets up to {newest}, not {target}")
-    header, nodes = _raised_header(graph.header, target), list(graph.walk())
+    nodes = list(graph.walk())
+    header = _raised_header(graph.header, target, nodes)
     graphs = [graph, *(body for node in nodes for body in node.bodies.values())]
     fresh = _namer(value.name for node in nodes for value in node.outputs)
     # All is worked out before the first edit, since facts are inferred only when one is needed.
@@ -147,7 +157,7 @@ def _attributes(proto: NodeProto) -> dict[str, Any]:
     return {each.name: messages.decode_attribute(each) for each in proto.attribute}
 
 
-def _raised_header(header: Header, target: int) -> Header:
+def _raised_header(header: Header, target: int, nodes: list[Node]) -> Header:
     opsets, model = {**header.opsets, "": target}, None
     if header.proto is not None:
         if header.proto.training_info:
@@ -156,10 +166,35 @@ def _raised_header(header: Header, target: int) -> Header:
         model.CopyFrom(header.proto)
         needed = (version for version, first in _FIRST_OPSETS.items() if first <= target)
         model.ir_version = max([model.ir_version, *needed])
+        is_given = _given_attributes(header.proto, nodes)
         for function in model.functions:
-            _raise_function(function, header.opsets.get("", target), target)
+            version = header.opsets.get("", target)
+            _raise_function(function, version, target, partial(is_given, _key(function)))
         _import(model, target)
     return replace(header, opsets=opsets, proto=model)
+
+
+def _given_attributes(model: ModelProto, nodes: list[Node]) -> Callable[[FunctionKey, str], bool]:
+    """Tells whether a function's attribute has a value in each of its calls."""
+    defaults = {_key(each): {x.name for x in each.attribute_proto} for each in model.functions}
+    # For each call: its caller, and its attributes, each with the caller's that it refers to.
+    calls: dict[FunctionKey, list[tuple[Any, dict[str, str]]]] = defaultdict(list)
+    for node in nodes:
+        if isinstance(node.function, LocalFunction):
+            calls[_key(node.function.proto)].append((None, dict.fromkeys(node.attrs, "")))
+    for caller in model.functions:
+        for call in nodes_in(caller.node):
+            attrs = {each.name: each.ref_attr_name for each in call.attribute}
+            calls[callees([call])[0]].append((_key(caller), attrs))
+
+    @cache
+    def is_given(key: FunctionKey, name: str) -> bool:
+        return name in defaults[key] or all(
+            name in attrs and (not attrs[name] or is_given(caller, attrs[name]))
+            for caller, attrs in calls[key]
+        )
+
+    return is_given
 
 
 def _import(owner: ModelProto | FunctionProto, target: int) -> None:
@@ -168,7 +203,9 @@ def _import(owner: ModelProto | FunctionProto, target: int) -> None:
         entry.version = target
 
 
-def _raise_function(function: FunctionProto, version: int, target: int) -> None:
+def _raise_function(
+    function: FunctionProto, version: int, target: int, is_given: Callable[[str], bool]
+) -> None:
     own = (each.version for each in function.opset_import if not plain_domain(each.domain))
     version, inner = next(own, version), list(nodes_in(function.node))
     fresh = _namer([*function.input, *(x for n in inner for x in (*n.input, *n.output))])
@@ -186,7 +223,8 @@ def _raise_function(function: FunctionProto, version: int, target: int) -> None:
                 continue
             where = f" in the function {function.name!r}"
             with _naming(node.op_type, node.name or node.output[0], target, where):
-                result += _checked(Site(node, version, target, dict, fresh, read.__contains__))
+                site = Site(node, version, target, dict, fresh, read.__contains__, is_given)
+                result += _checked(site)
         copies = [NodeProto.FromString(node.SerializeToString()) for node in result]
         del nodes[:]
         nodes.extend(copies)
@@ -196,12 +234,12 @@ def _raise_function(function: FunctionProto, version: int, target: int) -> None:
         _import(function, target)
 
 
-def _key(function: FunctionProto) -> tuple[str, str, str]:
+def _key(function: FunctionProto) -> FunctionKey:
     return plain_domain(function.domain), function.name, function.overload
 
 
-def _functions(header: Header) -> dict[tuple[str, str, str], LocalFunction]:
-    functions: dict[tuple[str, str, str], LocalFunction] = {}
+def _functions(header: Header) -> dict[FunctionKey, LocalFunction]:
+    functions: dict[FunctionKey, LocalFunction] = {}
     decoder = Decoder(header, header.opsets, functions)
     for proto in header.proto.functions if header.proto else ():
         functions[_key(proto)] = LocalFunction(proto, decoder)

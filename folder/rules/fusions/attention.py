@@ -29,8 +29,8 @@ from folder.rules.fusions.reading import (
 
 _LIKE = "it is like Attention, but"
 _ASSUMED = (
-    "no fused Attention gets an empty batch or sequence, and its scores are finite and far smaller"
-    " than the numbers that mask them"
+    "no fused Attention gets an empty batch or sequence, or no new keys, and its scores are finite"
+    " and far smaller than the numbers that mask them"
 )
 _WINDOWS = {"left_window_size", "right_window_size"}
 _MOST_TERMS = 3
@@ -122,6 +122,8 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
         return None
     if not (operands := operands_if(b, weights, "Softmax")):
         return _changed_weights(b, weights)
+    if any(op_type(x) == "Cast" and x.dtype not in (v.dtype, weights.dtype) for x in inner):
+        return f"{_LIKE} its weights are rounded to another type"
     masked, precision = operands[0], None
     if weights.dtype != v.dtype:
         if weights.dtype != np.float32 or not (operands := operands_if(b, masked, "Cast")):
@@ -143,6 +145,9 @@ def fuse_attention(b: Builder, p: Operand, v: Operand) -> Result:
     if not float(np.finfo(np.float32).tiny) < scale < float(np.finfo(np.float32).max):
         return f"{_LIKE} its scale is {scale:g}"
     reason = too_precise("Attention", v.dtype) or _misfit(q, keys, v, masked)
+    sums = (scores.product, q, keys), (b.root, masked, v)
+    if any(op_type(y) == "Einsum" and _filled(x)[-1] != _filled(w)[-2] for y, x, w in sums):
+        reason = reason or f"{_LIKE} an Einsum may broadcast the dim that it sums over"
     if reason := reason or other_reader(b, "Attention", [*inner, *scores.inner]):
         return reason
     k = k or _untransposed(b, keys)

@@ -46,7 +46,7 @@ def _norm(b: Builder, y: Operand) -> _Norm | None:
 @fusion(
     "x / (divisor := (ReduceL1 | ReduceL2 | ReduceSum | Sqrt | Clip | Max | Add | Expand"
     " | Unsqueeze | Reshape)(*_, **_))",
-    assumes="no vector that a fused LpNormalization gets has a norm between 0 and 1e-12",
+    assumes="no norm of a fused LpNormalization lies between 0 and 1e-12, or is infinite",
 )
 def fuse_lp_normalization(b: Builder, x: Operand, divisor: Operand) -> Result:
     """x / max(‖x‖, 1e-12) is LpNormalization."""
