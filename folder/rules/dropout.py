@@ -48,6 +48,8 @@ def _element(b: Builder, y: Operand, steps: int) -> Any:
         return _element(b, b.operands(y)[1], 0)
     if not (op.role(roles.Elementwise) or node.op_type == "Cast") or op.compute is None:
         return None
+    if not node.attrs.get("incompatible_shape_error", True):
+        return None  # Its result then depends on its operands' shapes too.
     operands = []
     for operand in b.operands(y):
         if (element := _element(b, operand, steps - 1)) is None:

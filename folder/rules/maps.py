@@ -38,7 +38,10 @@ def _needless(links: list[Operand], was_there: bool | None) -> list[Operand]:
     """Of the edits under one key, those that the last one makes up for."""
     if links[-1].ref.node.op_type == _INSERT or was_there:
         return links[:-1]
-    return links if was_there is False else links[:-2]
+    if was_there is False:
+        return links
+    # Between two Erases, an Insert under a runtime key may have brought the item back.
+    return links[:-2] if len(links) > 1 and links[-2].ref.node.op_type == _INSERT else []
 
 
 def _table(b: Builder, link: Operand) -> Operand:

@@ -26,6 +26,7 @@ from folder.rules.neighbors import (
     result_of,
     with_keywords,
 )
+from folder_kernels.dtypes import FLOAT16
 
 Order: TypeAlias = tuple[int, ...]
 
@@ -131,6 +132,8 @@ def _move_axes(b: Builder, y: Operand, order: Order, data: range) -> _Move | Non
     if is_a(b, node, *_ALONG_AN_AXIS, *_SOFTMAXES):
         is_number = isinstance(axis := keyword(b, y, "axis"), int) and -rank <= axis < rank
         return changed([axis], axis=places[axis]) if is_number else None
+    if is_a(b, node, "tf.Sum", "tf.Mean") and y.dtype == FLOAT16:
+        return None  # Along an outer axis TensorFlow adds in float16, and a long sum stalls.
     if is_a(b, node, *REDUCTIONS, "Slice", "Pad", "Squeeze"):
         axes = keyword(b, y, "axes")
         if axes is None and is_a(b, node, "Slice"):

@@ -181,3 +181,63 @@ def test_constants_mean_what_tensorflow_means(tf, dtype):
     names = [tf.identity(tf.constant(x)).op.name for x in arrays]
     folded = assert_folds_alike(graphdef(tf), [{}], names, 0)
     assert set(folded.report.ops_after) == {"Const"}
+
+
+def long_mean(tf, x):
+    return tf.reduce_mean(tf.transpose(x, [1, 0]), 1)
+
+
+def gradient_between_views(tf, x):
+    return tf.reshape(tf.raw_ops.TanhGrad(y=noise(6), dy=tf.reshape(x, [6])), [1, 6])
+
+
+def tile_before_wide_sum(tf, x):
+    return tf.tile(x, [2, 1, 2, 1, 2, 1]) + noise(2, 2, 2, 2, 2, 3)
+
+
+def cast_of_a_tile(tf, x):
+    return tf.cast(tf.tile([1.0, 1.0], x), tf.uint16)
+
+
+def gather_of_high_rank(tf, x):
+    return tf.expand_dims(tf.gather(x, 1, axis=3), 3)
+
+
+def pads_of_high_rank(tf, x):
+    return tf.pad(tf.pad(x, [[1, 0]] * 3 + [[0, 0]] * 4), [[0, 0]] * 3 + [[1, 0]] * 4)
+
+
+def mask_of_unequal_shapes(tf, x):
+    ones = {"x": tf.fill(x, 1), "y": tf.fill(x + 1, 1)}
+    mask = tf.raw_ops.Equal(**ones, incompatible_shape_error=False)
+    return tf.raw_ops.Select(condition=mask, x=tf.cast(x, tf.float32), y=[7.0])
+
+
+def key_that_comes_back(tf, x):
+    ops, table = tf.raw_ops, tf.raw_ops.EmptyTensorMap()
+    for key in (x + 6, 1, None, x, None):
+        if key is None:
+            table = ops.TensorMapErase(input_handle=table, key=1, value_dtype=tf.float32)
+        else:
+            table = ops.TensorMapInsert(input_handle=table, key=key, value=2.0)
+    return ops.TensorMapSize(input_handle=table)
+
+
+@pytest.mark.parametrize(
+    ("program", "x"),
+    [
+        (long_mean, np.ones((9000, 3), np.float16)),
+        (gradient_between_views, noise(1, 6)),
+        (tile_before_wide_sum, noise(1, 2, 1, 2, 1, 3)),
+        (cast_of_a_tile, np.int32([2])),
+        (gather_of_high_rank, noise(*[2] * 9)),
+        (pads_of_high_rank, noise(*[1] * 7)),
+        (mask_of_unequal_shapes, np.int32([2])),
+        (key_that_comes_back, np.int32(1)),
+    ],
+)
+def test_a_rule_stays_within_what_tensorflow_computes_alike(tf, program, x):
+    tf.identity(program(tf, tf.compat.v1.placeholder(x.dtype, x.shape, "x")), "y")
+    result = folder.simplify(graphdef(tf), outputs=["y"])
+    wanted, got = (run_in_tensorflow(g, {"x": x}, ["y"])["y"] for g in (graphdef(tf), result))
+    assert_same(got, wanted)

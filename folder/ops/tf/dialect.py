@@ -24,6 +24,8 @@ _CONST_BYTES = 64
 """A Const's op, its two attributes and the lengths around them."""
 _ATTRIBUTE_BYTES = 9
 _MAKES_RESOURCE = frozenset({"HashTableV2", "MutableHashTableV2", "MutableDenseHashTableV2"})
+_MOST_AXES = {"StridedSlice": 8, "Pad": 6, "PadV2": 6}
+_MOST_BROADCAST_AXES = 5
 _DEVICE_FIELDS = ("job", "replica", "task", "device")
 
 
@@ -63,6 +65,18 @@ def _on_device(inner: str, outer: str) -> str:
         key = field.partition(":")[0]
         fields[key if key in _DEVICE_FIELDS else "device"] = field
     return "".join(f"/{fields[key]}" for key in _DEVICE_FIELDS if key in fields)
+
+
+def _missing_kernel(node: Node) -> str | None:
+    facts = [x.fact for x in node.inputs if x]
+    rank, most = max((x.rank or 0 for x in facts), default=0), _MOST_AXES.get(node.op_type)
+    if most and rank > most:
+        return f"of rank {rank}"
+    if rank > _MOST_BROADCAST_AXES and len({x.shape for x in facts} - {()}) > 1:
+        op = registry.find(node.domain, node.op_type, 1)
+        return f"that broadcasts in rank {rank}" if op and op.role(roles.Elementwise) else None
+    is_uint16 = bool(facts) and facts[0].dtype == np.uint16
+    return "for uint16" if node.op_type == "Tile" and is_uint16 else None
 
 
 class TensorFlow(Dialect):
@@ -189,6 +203,8 @@ class TensorFlow(Dialect):
         signature = TF.signatures.get(node.op_type) if node.domain == self.domain else None
         if signature is None:
             return
+        if lack := _missing_kernel(node):
+            raise Unspellable(f"TensorFlow has no {node.op_type} {lack}")
         attrs, count = dict(node.attrs), len(node.inputs)
         for name, x in zip(signature.type_attributes(count), node.inputs):
             if x is None or (found := catalog.value_type(x)) is None:

@@ -106,9 +106,14 @@ _equality("Equal", "equal")
 _equality("NotEqual", "not_equal")
 
 
+def _alike(*operands: Fact) -> Fact:
+    known = [x.shape for x in operands if x.shape is not None]
+    return tensor(shapes.common_dtype(operands), common_shape(known) if known else None)
+
+
 def _formula(op_type: str, function: Compute, kinds: str = FLOAT, **more: Any) -> None:
     def infer(*operands: Fact, **_: Any) -> Fact:
-        result = shapes.broadcasting(*operands)
+        result = (_alike if op_type.endswith("Grad") else shapes.broadcasting)(*operands)
         require(kinds, result.dtype)
         return result
 
@@ -153,11 +158,6 @@ _formula("SqrtGrad", lambda k, y, dy: np.where(dy == 0, 0, 0.5 * dy / y))
 _formula("RsqrtGrad", lambda k, y, dy: np.where(dy == 0, 0, -0.5 * (y * y) * (dy * y)))
 _formula("ReciprocalGrad", lambda k, y, dy: np.where(dy == 0, 0, -(y * y) * dy))
 _formula("ReluGrad", lambda k, dy, x: dy * (x > 0))
-
-
-def _alike(*operands: Fact) -> Fact:
-    known = [x.shape for x in operands if x.shape is not None]
-    return tensor(shapes.common_dtype(operands), common_shape(known) if known else None)
 
 
 def _sum_type(*terms: Fact) -> Fact:
