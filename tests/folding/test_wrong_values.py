@@ -160,3 +160,47 @@ def test_what_decides_a_shape_stays_in_the_model(tmp_path, threshold):
     feed = {"x": noise(200)}
     np.testing.assert_array_equal(run(tmp_path / "out.onnx", feed), run(original, feed))
     onnx.checker.check_model(tmp_path / "out.onnx", full_check=True)
+
+
+CORNERS = {
+    "a backward slice to a symbolic end starts at the first element": """
+        (float[K] x) => (int64[1] y) <float[3] w = {1, 2, 3}, int64[1] start = {-5},
+        int64[1] step = {-1}, int64[1] axes = {0}, int64[1] base = {-4}> {
+        n = Shape(x)  end = Sub(base, n)  s = Slice(w, start, end, axes, step)  y = Shape(s) }""",
+    "a resize keeps its aspect ratio on negative axes": """
+        () => (int64[2] y) <float[1,2] w = {1, 2}, int64[2] sizes = {4, 4}> {
+        r = Resize<axes=[-2,-1], keep_aspect_ratio_policy="not_larger">(w, "", "", sizes)
+        y = Shape(r) }""",
+    "a symmetric resize has a scale that float32 rounds": """
+        () => (float[1] y) <float[3] w = {1, 2, 3}, int64[1] sizes = {1}> {
+        y = Resize<coordinate_transformation_mode="half_pixel_symmetric", nearest_mode="floor">
+        (w, "", "", sizes) }""",
+    "a mean is far larger than the deviation": """
+        () => (float[1,1,1,2] y) <float[1,1,1,2] w = {1000, 1000.25}> {
+        y = MeanVarianceNormalization(w) }""",
+    "a loop without a condition declares one of rank 1": """
+        () => (bool[1,1] y) <int64 n = {1}> { y = Loop(n, "") <body = b (int64 i, bool[1] c)
+        => (bool[1] d, bool[1] k) { d = Identity(c)  k = Not(c) }> }""",
+    "a lone causal query has two new keys": """
+        () => (float[1,1,1,1] y) <float[1,1,1,1] q = {0}, float[1,1,2,1] k = {0, 0},
+        float[1,1,2,1] v = {0, 9}> { y, a, b = Attention<is_causal=1>(q, k, v, "", q, q) }""",
+    "columns of one axis are dilated": """
+        () => (float[1,2,4] y) <float[1,4,1] w = {1, 2, 3, 4}, int64[1] image = {4},
+        int64[1] block = {2}> { y = Col2Im<strides=[2], dilations=[2]>(w, image, block) }""",
+    "a window is of integers": """
+        () => (int32[3] y) <int64 n = {3}> {
+        y = BlackmanWindow<periodic=0, output_datatype=6>(n) }""",
+}
+
+
+@pytest.mark.parametrize("text", CORNERS.values(), ids=CORNERS)
+def test_a_corner_of_an_op_is_folded_as_it_runs_or_not_at_all(text):
+    feed = {"x": noise(1)} if "x)" in text.partition("=>")[0] else {}
+    folded(model(text, opset=23, ir=10), feed)
+
+
+def test_an_empty_list_of_lengths_proves_no_branch_unreachable():
+    text = """(float[3] x, bool c) => (int64 y) <int64[0] none = {}> { y = If(c) <
+        then_branch = t () => (int64 u) { s = SplitToSequence(x, none)  u = SequenceLength(s) },
+        else_branch = e () => (int64 v) { v = Constant<value_int=-7>() }> }"""
+    assert "If" in ops(folder.simplify(model(text)))

@@ -105,6 +105,8 @@ def attention(
     keys, values = _split(keys, kv_num_heads), _split(values, kv_num_heads)
     (batch, heads, length, size), offset = queries.shape, np.zeros((), np.int64)
     if past_keys is not None and past_values is not None and lengths is None:
+        if is_causal and length == 1 and keys.shape[2] > 1:
+            raise Unsupported("runtimes differ on which of several new keys a lone query sees")
         offset += past_keys.shape[2]
         keys = np.concatenate([past_keys, keys], 2)
         values = np.concatenate([past_values, values], 2)

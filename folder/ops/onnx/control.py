@@ -70,7 +70,8 @@ def _stacked(k: Kernels, steps: Sequence[Sequence[Array]], count: int) -> list[A
 
 @ONNX.op("Loop", _loop_type, role=roles.HasBodies(_loop_inputs), counts_outputs=True)
 def loop(k: Kernels, trips: Any, go: Any, *state: Any, body: Body, output_count: int) -> Any:
-    steps, more, count = [], np.array(True) if go is None else go, len(state)
+    steps, count = [], len(state)
+    more = np.ones((1,) * (body.declared_rank(1) or 0), BOOL) if go is None else go
     for trip in itertools.count() if trips is None else range(trips.item()):
         if not more.item():
             if go is None:

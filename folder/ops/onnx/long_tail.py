@@ -9,9 +9,11 @@ from onnx.defs import OpSchema, get_all_schemas_with_history, get_schema
 from folder.ir.nodes import Node
 from folder.ops import roles
 from folder.ops.onnx import reference, schemas
+from folder.ops.onnx.messages import dtype_of
 from folder.ops.onnx.standard import schema_of
-from folder.ops.op import Op
+from folder.ops.op import Op, Unsupported
 from folder_kernels import Kernels
+from folder_kernels.dtypes import is_float
 
 _TRAINING = "ai.onnx.preview.training"  # Its Gradient reads values that are not its operands.
 # A schema whose body depends on its operands may leave this unsaid. These draw no numbers.
@@ -35,7 +37,9 @@ def by_schema() -> dict[tuple[str, str, int], Op | None]:
     return {key: _op(*key, True) for key in keys}
 
 
-def _call_body(k: Kernels, *operands: Any, expansion: Callable[..., Any], **_: Any) -> Any:
+def _call_body(k: Kernels, *operands: Any, expansion: Callable[..., Any], **attrs: Any) -> Any:
+    if "output_datatype" in attrs and not is_float(dtype_of(attrs["output_datatype"])):
+        raise Unsupported("which integers a window is truncated to depends on a runtime's rounding")
     return tuple(expansion(*(x for x in operands if x is not None)))
 
 

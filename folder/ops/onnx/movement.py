@@ -138,10 +138,8 @@ def _as_python(size: Dim, start: Any, end: Any, step: Any) -> Partial:
     """Going backwards, ONNX clamps a start before the first element to it, and Python does not."""
     if not isinstance(step, int) or step >= 0 or start is None:
         return start, end, step
-    if not isinstance(end, int) or end in (2**31 - 1, 2**63 - 1):
-        if isinstance(end, int):
-            raise Unsupported("runtimes differ on a backward slice to the largest integer")
-        return start, end, step
+    if end in (2**31 - 1, 2**63 - 1):
+        raise Unsupported("runtimes differ on a backward slice to the largest integer")
     if dims.at_most(-size, start) or start == -1:
         return start, end, step
     return 0 if dims.less(start, -size) else None, end, step

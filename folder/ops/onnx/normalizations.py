@@ -204,6 +204,15 @@ def instance_normalization(
     return k.cast(_scaled(k, y, *_per_channel(x, scale, bias)), x.dtype)
 
 
+@ONNX.op("MeanVarianceNormalization", like, since=9)
+def mean_variance_normalization(
+    k: Kernels, x: Array, *, axes: _Axes = (0, 2, 3), epsilon: float = 1e-9
+) -> Array:
+    """Before opset 29 its function body takes `mean(x²) - mean(x)²`, which cancels."""
+    mean, variance = _moments(k, x, shapes.axes_in(axes or range(x.ndim), x.ndim))
+    return k.cast((_wide(x) - mean) / (np.sqrt(variance) + epsilon), x.dtype)
+
+
 def _group_normalization(
     per_group: bool,
     k: Kernels,

@@ -128,6 +128,10 @@ def _split_agrees(x: Array, *, delimiter: str = "", maxsplit: int | None = None)
     return all(x.flat) and (maxsplit or 0) >= 0 if delimiter else maxsplit is None
 
 
+def _columns_agree(x: Array, image: Array, *_: Any, dilations: Any = (), **__: Any) -> bool:
+    return image.size > 1 or max(dilations, default=1) == 1
+
+
 def _cache_agrees(past: Array, update: Array, starts: Any = None, **_: Any) -> bool:
     return starts is None or bool(starts.min() >= 0)
 
@@ -139,7 +143,7 @@ def _unique_agrees(x: Array, *, axis: int | None = None, **_: Any) -> bool:
 
 
 TABLE: dict[str, Entry] = {
-    "Col2Im": Entry((18,), _per_result),
+    "Col2Im": Entry((18,), _per_result, _columns_agree),
     "DeformConv": Entry((19, 22), _deform_steps),
     "DequantizePacked": Entry((29,), _vectorized),
     "Det": Entry((11, 22), lambda _, x: _size(x)),

@@ -72,6 +72,8 @@ def _lengths(old: list[Dim], roi: Any, scales: Any, sizes: Any, **attrs: Any) ->
     if _is_given(sizes):
         if (policy := attrs.get("keep_aspect_ratio_policy", "stretch")) == "stretch":
             return shapes.sizes(given) or ()
+        if min(attrs.get("axes") or [0]) < 0:
+            return nothing  # ONNX Runtime then leaves those axes as they are.
         if shapes.numbers((*old, *given)) is None:
             return nothing
         return tuple(_scaled(size, _common_scale(old, given, policy), 0.5) for size in old)
@@ -120,7 +122,8 @@ def _positions(axis: _Axis, transform: str, real: Any) -> Any:
 def _decision(axis: _Axis, transform: str, decide: Callable[[Array], Any]) -> Any:
     single, double = (decide(_positions(axis, transform, t)) for t in (np.float32, np.float64))
     answers = [single]
-    if transform == "half_pixel_symmetric" and axis.length != axis.scale * axis.size:
+    is_exact = axis.length == float(np.float32(axis.scale)) * axis.size
+    if transform == "half_pixel_symmetric" and not is_exact:
         # Runtimes mix precisions in its offset, so neither of the two need be theirs.
         exact, margin = _positions(axis, transform, np.float64), 1e-6 * axis.size
         answers += [decide(exact - margin), decide(exact + margin)]

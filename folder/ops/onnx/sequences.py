@@ -102,7 +102,7 @@ def sequence_length(k: Kernels, items: list[Array]) -> Array:
 def chunk_sizes(size: Dim, split: Any) -> tuple[int, ...] | None:
     """The lengths of the items of a SplitToSequence, if they are known."""
     given = (1,) if split is None else numbers(split)
-    if given is None or (split is not None and split.shape is None):
+    if not given or (split is not None and split.shape is None):
         return None
     if split is not None and split.shape != ():
         shapes.agreed([size, sum(given)])
