@@ -159,7 +159,7 @@ def _declare_unknown_ops(graph: Graph, made: Iterable[Node]) -> None:
     """Inference could not work their types out again."""
     for node in made:
         if node.is_op and node.graph and node in node.graph and not lookup(node, graph.header):
-            for value in (x for x in node.outputs if x.fact.dtype is not None):
+            for value in (x for x in node.outputs if x.fact.kind == "tensor"):
                 notes = value.declared and value.declared.proto
                 value.declared = ProvedPort(value.name, value.fact.as_type(), notes)
 

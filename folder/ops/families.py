@@ -192,7 +192,7 @@ def binary(domain: Domain, op_type: str, name: str, kinds: str = NUMBER, **more:
     trace = per_element(SYMBOLIC.get(name))
     domain.declare(
         op_type,
-        more.pop("infer", infer),
+        infer,
         more.pop("compute", compute),
         trace=trace,
         roles=(broadcasting(name), roles.Chained()),

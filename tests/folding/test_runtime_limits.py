@@ -82,12 +82,11 @@ def test_a_divisor_without_zeros_is_still_left_to_broadcasting():
     assert ops(result) == {"Div": 1}
 
 
-@pytest.mark.parametrize(("outside", "inside"), [("n = Size(z)", ""), ("", "n = Size(z)")])
-def test_a_divisor_of_zero_is_not_written_into_a_branch(outside, inside):
-    text = f"""(bool c, int64[N] x, float[0] z) => (int64[N] y) {{ {outside}
-        y = If(c) <then_branch = t () => (int64[N] p) {{ {inside}  p = Div(x, n) }},
-                   else_branch = e () => (int64[N] q) {{ q = Neg(x) }}> }}"""
-    folded(model(text), {"c": np.array(False), "x": np.arange(2), "z": ONES[:0]})
+def test_a_loop_of_no_trips_may_divide_by_their_number():
+    text = """(int64[N] x, float[0] z) => (int64[N] y) { n = Size(z)  y = Loop(n, "", x) <
+        body = b (int64 i, bool c, int64[N] p) => (bool d, int64[N] q) {
+        d = Identity(c)  q = Div(p, n) }> }"""
+    folded(model(text), {"x": np.arange(2), "z": ONES[:0]})
 
 
 def test_a_string_that_is_repeated_no_times_is_not_parsed():

@@ -178,6 +178,9 @@ CORNERS = {
     "a mean is far larger than the deviation": """
         () => (float[1,1,1,2] y) <float[1,1,1,2] w = {1000, 1000.25}> {
         y = MeanVarianceNormalization(w) }""",
+    "an axis of a normalisation is named twice": """
+        () => (float[1,3] y) <float[1,3] w = {1, 2, 4}> {
+        y = MeanVarianceNormalization<axes=[1,-1]>(w) }""",
     "a loop without a condition declares one of rank 1": """
         () => (bool[1,1] y) <int64 n = {1}> { y = Loop(n, "") <body = b (int64 i, bool[1] c)
         => (bool[1] d, bool[1] k) { d = Identity(c)  k = Not(c) }> }""",

@@ -11,6 +11,7 @@ from folder import FolderError
 from folder.folding import driver
 from folder.folding.options import Options
 from folder.folding.shared import Controls
+from folder.ops import registry
 from folder.testing import assert_rule_holds
 from text_models import folded, model, noise, ops, why_left
 
@@ -473,3 +474,29 @@ def test_the_tester_does_not_take_a_built_in_rule_for_its_namesake():
 
     with pytest.raises(AssertionError, match="never fired"):
         assert_rule_holds(cancel_negations, max_examples=10)
+
+
+def test_an_op_of_another_domain_keeps_its_own_defaults(monkeypatch):
+    monkeypatch.setattr(registry, "_declared", dict(registry._declared))
+    folder.register_op(
+        "acme",
+        "MaxPool",
+        infer=lambda x, **_: (x.dtype, None),
+        compute=lambda x, *, strides=(2,): x[..., :: strides[0]],
+        pure=True,
+    )
+    rule = folder.rule("acme.MaxPool(x, strides=s)")(lambda b, x, s: f"its strides are {s}")
+    text = "(float[1,1,4] x) => (float[1,1,2] y) { y = acme.MaxPool(x) }"
+    report = folder.fold(folder.from_onnx(model(text, domains=["acme"])), rules=[rule]).report
+    assert why_left(report, "MaxPool").detail == "its strides are (2,)"
+
+
+def test_a_pool_is_given_no_attribute_that_its_opset_lacks():
+    @folder.rule("AveragePool(Neg(x), dilations=d, **attrs)")
+    def negate_last(b, x, d, attrs):
+        return b.op("Neg", b.op("AveragePool", x, dilations=d, **attrs))
+
+    text = """(float[1,1,4] x) => (float[1,1,3] y) {
+        n = Neg(x)  y = AveragePool<kernel_shape=[2]>(n) }"""
+    _, report = folded(model(text, opset=13), (1, 1, 4), rules=[negate_last])
+    assert fired(report) == ["negate-last"]

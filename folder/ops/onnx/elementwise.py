@@ -30,9 +30,9 @@ from folder.ops.families import (
     unary,
 )
 from folder.ops.onnx.domain import ONNX
-from folder.ops.op import Invalid, Same, Unsupported
+from folder.ops.op import Same, Unsupported
 from folder_kernels import Kernels, dtypes
-from folder_kernels.dtypes import BOOL, FLOAT64, FLOATS, is_float, is_integer, widened
+from folder_kernels.dtypes import BOOL, FLOAT64, FLOATS, is_float, widened
 
 for op_type, kernel in {
     **{"Sqrt": "sqrt", "Reciprocal": "reciprocal", "Exp": "exp", "Log": "log", "Erf": "erf"},
@@ -52,6 +52,7 @@ unary(ONNX, "BitwiseNot", "invert", INTEGER)
 binary(ONNX, "Add", "add")
 binary(ONNX, "Sub", "subtract")
 binary(ONNX, "Mul", "multiply")
+binary(ONNX, "Div", "divide")
 binary(ONNX, "Equal", "equal", ANY)
 binary(ONNX, "Less", "less")
 binary(ONNX, "Greater", "greater")
@@ -110,16 +111,6 @@ def mean(k: Kernels, *operands: Array) -> Array:
     return _combined("add", k, *operands) / len(operands)
 
 
-def _quotient_type(a: Fact, b: Fact, **_: Any) -> Fact:
-    """ONNX Runtime refuses a constant divisor with a 0 when it loads the node, run or not."""
-    if is_integer(b.dtype) and (divisor := inspected(b)) is not None and not divisor.all():
-        raise Invalid("integer division by zero")
-    return _broadcasting(NUMBER)(a, b)
-
-
-binary(ONNX, "Div", "divide", infer=_quotient_type)
-
-
 def _modulo_kernel(fmod: int) -> str:
     return "fmod" if fmod else "remainder"
 
@@ -131,7 +122,7 @@ def _trace_modulo(k: Kernels, a: Array, b: Array, *, fmod: int = 0) -> Any:
 
 @ONNX.op(
     "Mod",
-    _quotient_type,
+    _broadcasting(NUMBER),
     trace=_trace_modulo,
     cannot_fail=lambda a, b, **_: is_float(a.dtype),
     kernel="remainder",

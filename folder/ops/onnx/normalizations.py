@@ -209,7 +209,8 @@ def mean_variance_normalization(
     k: Kernels, x: Array, *, axes: _Axes = (0, 2, 3), epsilon: float = 1e-9
 ) -> Array:
     """Before opset 29 its function body takes `mean(x²) - mean(x)²`, which cancels."""
-    mean, variance = _moments(k, x, shapes.axes_in(axes or range(x.ndim), x.ndim))
+    distinct = sorted(set(shapes.axes_in(axes or range(x.ndim), x.ndim)))
+    mean, variance = _moments(k, x, tuple(distinct))
     return k.cast((_wide(x) - mean) / (np.sqrt(variance) + epsilon), x.dtype)
 
 

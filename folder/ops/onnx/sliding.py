@@ -8,7 +8,7 @@ from folder.ops.op import Unsupported
 from folder.ops.windows import Window
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
-_SLIDING = frozenset({"Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool"})
+_DILATES_FROM = {"Conv": 1, "ConvTranspose": 1, "MaxPool": 10, "LpPool": 18, "AveragePool": 19}
 Ints = tuple[int, ...]
 
 
@@ -36,14 +36,16 @@ def windows_of(
 
 def implied_attribute(node: Node, name: str) -> Ints | None:
     """What a convolution or a pool that omits this attribute means, where its rank tells."""
-    if node.op_type not in _SLIDING or not (x := node.inputs[0] if node.inputs else None):
+    x = node.inputs[0] if node.inputs else None
+    if node.domain or node.op_type not in _DILATES_FROM or not x:
         return None
     axes = max((x.fact.rank or 0) - 2, 0)
     if name == "pads" and node.attrs.get("auto_pad", "NOTSET") == "NOTSET":
         return None if "output_shape" in node.attrs else (0,) * 2 * axes
     if name == "kernel_shape" and len(node.inputs) > 1 and (weight := node.inputs[1]):
         return (weight.fact.static_shape or ())[2:]
-    return (1,) * axes if name in ("strides", "dilations") else None
+    has_dilations = node.version >= _DILATES_FROM[node.op_type]
+    return (1,) * axes if name == "strides" or (name == "dilations" and has_dilations) else None
 
 
 def settled(windows: list[Window], sizes: Sequence[int], auto_pad: str) -> list[Window]:
