@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from folder.evaluation.analysis import Analyzer
+from folder.evaluation.symbols import Symbols
 from folder.evaluation.transfer import Operands
 from folder.ir.facts import UNKNOWN, Fact, tensor, with_symbols
 from folder.ir.functions import shared_function
@@ -25,9 +26,9 @@ _NODES_PER_CALL = 32
 """A shared function counts as one more call for each so many of its nodes."""
 
 
-def infer(graph: Graph, watcher: Watcher | None = None) -> Facts:
+def infer(graph: Graph, watcher: Watcher | None = None, *, trust_dim_names: bool = True) -> Facts:
     """A fact for each value of `graph`, flowing from its declared inputs."""
-    analyzer = Analyzer()
+    analyzer = Analyzer(Symbols(trust_dim_names))
     facts = {value: analyzer.symbols.of_input(value) for value in graph.inputs}
     with np.errstate(all="ignore"):
         Inference(analyzer, watcher=watcher).extend(graph, graph.nodes(), facts)

@@ -55,7 +55,19 @@ def specialize_inputs(
     for value in graph.inputs if pinned else ():
         if old := declared_type(value).shape:
             declare(value, tuple(pinned.get(d, d) if isinstance(d, str) else d for d in old))
+    for value in graph.inputs if pinned or input_shapes else ():
+        _check_default(value)
     return pinned
+
+
+def _check_default(value: Value) -> None:
+    default, declared = value.node.attrs.get("default"), declared_type(value)
+    sizes = zip(declared.shape or (), default.shape if default else ())
+    if default and any(isinstance(dim, int) and dim != size for dim, size in sizes):
+        raise FolderError(
+            f"input {value.name!r} would be {declared}, which its default, of shape"
+            f" {list(default.shape)}, does not fit; give it a value with --input-value"
+        )
 
 
 def input_named(graph: Graph, option: str, name: str | None) -> Value:

@@ -126,11 +126,14 @@ class Editor:
         exported = [
             x for x in dict.fromkeys(self.graph.read_by(node, self.graph.sink)) if x in pairs
         ]
-        takers = {pairs[old]: old for old in exported if self._can_take_name(pairs[old])}
+        takers = {pairs[old]: old for old in exported if self._can_take_name(pairs[old], old)}
         return [old for old in exported if takers.get(pairs[old]) is not old]
 
-    def _can_take_name(self, value: Value) -> bool:
+    def _can_take_name(self, value: Value, output: Value) -> bool:
         scope, node = self.scope, value.node
+        is_shared = node.order and self.graph.fan_out(node) > self.graph.has_edge(node, output.node)
+        if is_shared and scope.is_misdeclared(output, value.fact):
+            return False
         return not scope.dialect.values_name_nodes and (
             not node.order
             or (

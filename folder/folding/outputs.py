@@ -23,16 +23,22 @@ def correct_outputs(graph: Graph) -> Iterator[str]:
     """
     for each in [graph, *(body for node in graph.walk() for body in node.bodies.values())]:
         for at, (port, value) in enumerate(zip(each.ports, each.outputs)):
-            old, shape = port.type, value.fact.shape
-            if old is None or old.shape is None or shape is None or old.kind != "tensor":
-                continue
-            sizes = [dim if isinstance(dim, int) else None for dim in shape]
-            if len(old.shape) == len(shape):
-                pairs = zip(old.shape, sizes)
-                sizes = [b if isinstance(a, int) and b is not None else a for a, b in pairs]  # type: ignore[misc]
-            if (new := old._replace(shape=tuple(sizes))).shape != old.shape:
+            if new := _corrected(port.type, value.fact):
                 each.ports[at] = port._replace(type=new)
-                yield f"the output {port.name!r} was declared {old}, but is {new}"
+                yield f"the output {port.name!r} was declared {port.type}, but is {new}"
+        for value in each.inputs if each is not graph else ():
+            if (given := value.declared) and (new := _corrected(given.type, value.fact)):
+                value.declared = given._replace(type=new)
+                yield f"the body's input {value.name!r} was declared {given.type}, but is {new}"
+
+
+def _corrected(old: Type | None, fact: Fact) -> Type | None:
+    if old is None or old.shape is None or fact.shape is None or old.kind != "tensor":
+        return None
+    sizes: list[int | str | None] = [dim if isinstance(dim, int) else None for dim in fact.shape]
+    if len(old.shape) == len(sizes):
+        sizes = [b if isinstance(a, int) and b is not None else a for a, b in zip(old.shape, sizes)]
+    return old._replace(shape=tuple(sizes)) if tuple(sizes) != old.shape else None
 
 
 def _refined(declared: Type | None, fact: Fact, pinned: Mapping[str, int]) -> Type:

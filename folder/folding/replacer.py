@@ -11,6 +11,7 @@ from folder.ir.nodes import Node, Value, constant_node
 from folder.rewriting.reasons import SkipReason
 
 _NAMES_AN_OUTPUT = SkipReason("interface", "it gives an output of the graph its name")
+_MISDECLARED = SkipReason("interface", "its equal is an output whose declared shape may be wrong")
 TOO_OLD = SkipReason("policy", "the model's version is too old to store its result")
 _RENAMING_BYTES = 4
 
@@ -45,6 +46,8 @@ class Replacer:
         anchors = editor.anchors
         if anchors and outcome != "merged" and not anchors.allows_bypass(node, pairs.values()):
             return self._with_identity(node, new, outcome, why, rule)
+        if graph.has_edge(new.node, graph.sink) and self.scope.is_misdeclared(new, new.fact):
+            return self.refuse(node, _MISDECLARED)
         nameless = editor.nameless(node, pairs)
         cost = self.sizes.of_replacing(node, pairs, nameless)
         cost += _RENAMING_BYTES * len(pairs) if len(pairs) < len(node.outputs) else -node.size

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from folder.evaluation.analysis import Analyzer
 from folder.evaluation.anchors import Anchors
 from folder.evaluation.transfer import Operands
+from folder.ir import dims
 from folder.ir.facts import Fact
 from folder.ir.graph import Graph
 from folder.ir.nodes import Node, Value
@@ -77,6 +78,21 @@ class Scope:
             return False
         return len(value.node.outputs) == 1 or bool(graph.uses_of(value, graph.sink))
 
+    def is_misdeclared(self, output: Value, fact: Fact) -> bool:
+        """Whether `output` of the graph is declared to have a dim that it has only at some sizes.
+
+        A runtime bears that in a leaf, but infers the shapes of any readers from it.
+        """
+        graph, named = self.graph, self.analyzer.symbols.by_name
+        for _, at in graph.uses_of(output, graph.sink):
+            declared = graph.ports[at].type
+            for said, dim in zip((declared and declared.shape) or (), fact.shape or ()):
+                size = named.get(said) if isinstance(said, str) else said
+                is_open = size is not None and size != dim and not isinstance(dim, int)
+                if is_open and all(atom.name in named for atom in dims.unknowns(dim)):
+                    return True
+        return False
+
     def is_terminal(self, node: Node) -> bool:
         """A GraphDef's outputs are the nodes that nothing reads, so these must gain no reader."""
         graph = self.graph
@@ -91,7 +107,12 @@ class Scope:
 
     def is_shareable(self, node: Node) -> bool:
         """Whether any later node may be made to read `node`."""
-        return self.anchors is None or not (self.is_anchored(node) or self.is_terminal(node))
+        if self.anchors is not None:
+            return not (self.is_anchored(node) or self.is_terminal(node))
+        return not (
+            self.is_named_outside(node)
+            and any(self.is_misdeclared(x, x.fact) for x in node.outputs)
+        )
 
     def waited_for(self, replaced: Iterable[Node]) -> set[Node]:
         """What replacements will keep alive, by the control edges that they take over."""

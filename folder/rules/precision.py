@@ -18,6 +18,7 @@ DISCONTINUOUS = "its result is rounded or compared, where the last bit can matte
 
 _STEP_FUNCTIONS = (
     *("Floor", "Ceil", "Round", "Sign", "Mod", "Range", "Resize", "Upsample"),
+    *("QuantizeLinear", "DynamicQuantizeLinear"),
     *("tf.Round", "tf.Rint", "tf.FloorDiv", "tf.FloorMod", "tf.Mod", "tf.Range"),
 )
 _LOOKAHEAD = 12

@@ -302,6 +302,9 @@ def _normalization(site: Site) -> Axis:
     flattens = not node.domain and node.version < 13 and node.op_type.endswith("max")
     first = shapes.axis_in(node.attrs.get("axis", 1 if flattens else -1), rank)
     to_the_end = flattens or node.op_type.endswith("Normalization")
+    for at in (at for at, x in enumerate(node.inputs) if at and x):
+        if ((1,) * rank + tuple(site.shape(at)))[axis.index - rank] != 1:
+            raise Unproved("its scale or bias varies along the batch's axis")
     return _apart(axis, range(first, rank) if to_the_end else [first], rank)
 
 

@@ -13,7 +13,9 @@ from folder.ir.nodes import Node, Port, Value, input_node
 from folder.ops.dialect import Dialect
 
 
-def select_inputs(graph: Graph, names: Sequence[str], dialect: Dialect) -> None:
+def select_inputs(
+    graph: Graph, names: Sequence[str], dialect: Dialect, *, trust_dim_names: bool
+) -> None:
     """Make these values inputs, and remove what only they needed, old inputs included."""
     nodes = graph.nodes()
     values = {value.name: value for node in nodes for value in node.outputs if value.name}
@@ -23,7 +25,8 @@ def select_inputs(graph: Graph, names: Sequence[str], dialect: Dialect) -> None:
             raise unknown_name("inputs", name, "value", values)
         chosen.append(values[name])
     cuts = [value for value in chosen if value not in graph.inputs]
-    facts, dim_names = infer(graph), DimNames(map(declared_type, graph.inputs))
+    facts = infer(graph, trust_dim_names=trust_dim_names)
+    dim_names = DimNames(map(declared_type, graph.inputs))
     upstream, space = _sources(graph, (value.node for value in cuts)), Namespace(values)
     for old in cuts:
         port = Port(old.name, _input_type(old, facts[old], dim_names, dialect))

@@ -129,16 +129,22 @@ class Resizer:
             raise Unproved("its window may or may not mean the whole of a dim")
         position = {"Resize": 3, "Expand": 1, "BroadcastTo": 1, "Slice": 2}.get(node.op_type)
         sizes = inputs[position] if position and position < len(inputs) else None
-        if not changes or sizes is None or sizes in self.found or not shapes.vector(sizes.fact):
+        if node.op_type == "Slice":
+            self._check_ends(node, changes, sizes)
+            return None
+        if not changes or sizes is None or not (fixed := self._fixed(sizes)):
             return None
         x: Any = inputs[0]
-        result = list(node.outputs[0].fact.shape or ())
-        if node.op_type == "Slice":
-            cut = shapes.numbers(inputs[3].fact) if inputs[3:] and inputs[3] else None
-            for axis, end in zip(cut or range(len(result)), shapes.vector(sizes.fact) or ()):
-                if (change := changes.get(axis % x.fact.rank)) and change.old == end:
-                    raise Unproved(f"it ends at {end}, which may or may not mean the dim's end")
-            return None
+        result: list[Any] = list(node.outputs[0].fact.shape or ())
+        if sizes in self.found and None in fixed:  # The model computes some of them from sizes.
+            if node.op_type != "Resize" or len(fixed) != len(result):
+                return None
+            changes = {axis: each for axis, each in changes.items() if fixed[axis] is not None}
+            result = list(shapes.vector(self.fact(sizes)) or ())
+            if not changes:
+                return None
+            if None in result:
+                raise Unproved("some of its sizes are constants, and the others are not followed")
         policy = node.attrs.get("keep_aspect_ratio_policy", "stretch")
         is_plain = policy == "stretch" and "axes" not in node.attrs
         for axis, (old, new) in changes.items():
@@ -149,6 +155,21 @@ class Resizer:
         dtype: Any = sizes.fact.dtype
         self.inserter.set_operand(inputs.index(sizes), self._vector(tuple(result), dtype))
         return tuple(result)
+
+    def _fixed(self, sizes: Value) -> list[Dim | None]:
+        """The elements that are the same at the new sizes, and None for the others."""
+        old, new = shapes.vector(sizes.fact) or (), shapes.vector(self.fact(sizes)) or ()
+        return [a if a == b else None for a, b in zip(old, new)]
+
+    def _check_ends(self, node: Node, changes: dict[int, Factor], ends: Value | None) -> None:
+        """Before opset 10 a Slice has its bounds as attributes."""
+        axes: Any = node.inputs[3] if node.inputs[3:] else None
+        cut = shapes.numbers(axes.fact if axes else node.attrs.get("axes"))
+        fixed = self._fixed(ends) if ends else node.attrs.get("ends", ())
+        x: Any = node.inputs[0]
+        for axis, end in zip(cut or range(len(fixed)), fixed) if changes else ():
+            if (change := changes.get(axis % x.fact.rank)) and change.old == end:
+                raise Unproved(f"it ends at {end}, which may or may not mean the dim's end")
 
     def _vector(self, shape: Shape, dtype: DType) -> Value:
         return self.inserter.vector([self._element(dim, dtype) for dim in shape], dtype)

@@ -207,3 +207,48 @@ def test_an_empty_list_of_lengths_proves_no_branch_unreachable():
         then_branch = t () => (int64 u) { s = SplitToSequence(x, none)  u = SequenceLength(s) },
         else_branch = e () => (int64 v) { v = Constant<value_int=-7>() }> }"""
     assert "If" in ops(folder.simplify(model(text)))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Sin(x)  y = Identity(a)",
+        "a = Sin(x)  y = Sin(x)",
+        "y = Sin(x)  a = Sin(x)",
+        "a = Sin(x)  n = Neg(a)  y = Neg(n)",
+    ],
+)
+def test_an_output_that_is_declared_for_one_sample_gains_no_reader(nodes):
+    """The input was made dynamic by hand. A runtime would infer the Concat from `y`."""
+    text = f"(float[N,3] x) => (float[1,3] y, float[2,6] z) {{ {nodes}  z = Concat<axis=1>(a, w) }}"
+    folded(model(text, w=noise(2, 3)), (2, 3))
+
+
+def test_factors_stay_apart_before_a_quantiser():
+    text = """(float[N] x) => (uint8[N] y) <float c = {3}, float d = {10}, float s = {1}> {
+        a = Mul(x, c)  b = Div(a, d)  y = QuantizeLinear(b, s) }"""
+    folded(model(text), {"x": np.float32([95, 175, 195, 335])})
+
+
+def test_a_body_is_not_left_declared_for_another_size():
+    text = """(float[N,3] x, int64 n) => (float[N,3] y) { y = Loop(n, "", x) <
+        body = b (int64 i, bool c, float[1,3] p) => (bool d, float[1,3] q) {
+        d = Identity(c)  q = Sin(p) }> }"""
+    folded(model(text), {"x": noise(2, 3), "n": np.array(2)}, dims={"N": 2})
+
+
+@pytest.mark.parametrize("options", [{"dims": {"N": 4}}, {"input_shapes": {"x": [4, 3]}}])
+def test_a_dim_is_not_pinned_against_a_default(options):
+    original = model(
+        "(float[N,3] x, float[N,3] h) => (float[N,3] y) { y = Add(x, h) }", h=noise(1, 3)
+    )
+    with pytest.raises(folder.FolderError, match=r"'h' would be float32\[4,3\], which its default"):
+        folder.simplify(original, **options)
+
+
+def test_a_cut_trusts_dim_names_no_more_than_the_fold():
+    text = """(float[N] x, float[N] z) => (float[K] y) {
+        a = Shape(x)  b = Shape(z)  d = Sub(a, b)  r = ConstantOfShape(d)
+        y = Concat<axis=0>(z, r) }"""
+    result = folder.simplify(model(text), inputs=["r"], trust_dim_names=False)
+    assert run(result, {"z": noise(1), "r": noise(2)})[0].shape == (3,)

@@ -257,3 +257,33 @@ def test_a_loop_that_states_its_shapes_is_refused_although_inference_has_lost_th
     )
     with pytest.raises(folder.FolderError, match="because of While"):
         folder.fold(b.build([loop]), input_shapes={"x": [5]}, overwrite_shapes=True)
+
+
+def resized_as_by_torch(size):
+    front = "s = Shape(x)  h = Slice(s, {0}, {2})"
+    return layer(
+        "1,2,4,4", front + f"  t = Concat<axis=0>(h, {{{size},{size}}})  y = Resize(x,,,t)"
+    )
+
+
+def test_a_resize_follows_a_dim_that_it_kept_among_computed_sizes():
+    result, x = overwritten(resized_as_by_torch(4), 1, 2, 6, 6), noise(1, 2, 6, 6)
+    np.testing.assert_array_equal(run(result, {"x": x})[0], x)
+
+
+@pytest.mark.parametrize(
+    ("original", "message"),
+    [
+        (resized_as_by_torch(8), "its sizes are constants"),
+        (layer("1,2,4,4", "y = Slice<starts=[1], ends=[4], axes=[2]>(x)", opset=9), "ends at 4"),
+    ],
+)
+def test_a_size_is_a_constant_however_it_is_spelt(original, message):
+    with pytest.raises(folder.FolderError, match=message):
+        overwritten(original, 1, 2, 6, 6)
+
+
+def test_a_scale_that_varies_along_the_batch_is_refused():
+    body = "m = Reshape(x, {4,4})  n = LayerNormalization(m, w)  y = Reshape(n, {1,16})"
+    with pytest.raises(folder.FolderError, match="varies along the batch's axis"):
+        overwritten(layer("1,16", body), 3, 16)
