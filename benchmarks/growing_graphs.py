@@ -285,6 +285,63 @@ def gathers(count):
     return Sketch([*nodes, node("Max", _names("row", count), ["y"])], indices, {"x0": [count, 2]})
 
 
+def _noise(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def expands(count):
+    """One Sum of many Expands."""
+    nodes = [node("Expand", [f"in{i}", "size"], [f"e{i}"]) for i in range(count)]
+    nodes.append(node("Sum", ["x0", *_names("e", count)], ["y"]))
+    inputs = {"x0": [3, 4]} | {name: [1, 4] for name in _names("in", count)}
+    return Sketch(nodes, {"size": np.int64([3, 4])}, inputs)
+
+
+def joined_readers(count):
+    """A wide Concat with a Gather for each of its parts."""
+    count //= 3
+    nodes = [*_chain(count), node("Concat", _names("x", count), ["all"], axis=0)]
+    nodes += [node("Gather", ["all", f"at{i}"], [f"g{i}"]) for i in range(count)]
+    nodes += [node("Mul", [f"g{i}", "two"], [f"m{i}"]) for i in range(count)]
+    indices = {f"at{i}": np.int64([i, (i + 3) % count]) for i in range(count)}
+    return Sketch([*nodes, node("Max", _names("m", count), ["y"])], indices | TWO, {"x0": [1, 4]})
+
+
+def inlined_captures(count):
+    """An If with a known condition, whose branches capture a whole chain."""
+    sides = {"then_branch": "Max", "else_branch": "Min"}
+    branches = {side: _body([node(op, _names("x", count), [side])]) for side, op in sides.items()}
+    return Sketch([*_chain(count), node("If", ["yes"], ["y"], **branches)], {"yes": np.True_})
+
+
+def masked_norms(count):
+    """Transposed layers that share one mask, each before a spelt-out normalisation."""
+    nodes = [node("Sigmoid", ["m"], ["mask"])]
+    for i in range(count // 3):
+        nodes += [
+            node("Transpose", [f"x{i}"], [f"t{i}"], perm=[0, 2, 1]),
+            node("Conv", [f"t{i}", "w"], [f"c{i}"]),
+            node("Transpose", [f"c{i}"], [f"u{i}"], perm=[0, 2, 1]),
+            node("Mul", [f"u{i}", "mask"], [f"h{i}"]),
+            node("Mul", [f"h{i}", f"h{i}"], [f"q{i}"]),
+            node("ReduceMean", [f"q{i}", "last"], [f"v{i}"]),
+            node("Div", [f"h{i}", f"v{i}"], [f"x{i + 1}"]),
+        ]
+    weights = {"last": np.int64([-1]), "w": _noise(0, 4, 4, 1)}
+    return Sketch(nodes, weights, {"x0": [2, "t", 4], "m": [2, "t", 1]})
+
+
+def late_rounds(count):
+    """Dense layers before a Reshape. A late rule makes a Gemm of one more in each round."""
+    nodes, weights, count = [], {"rows": np.int64([6, 4])}, count // 2
+    for i in range(count):
+        nodes.append(node("MatMul", [f"x{i}", f"w{i}"], [f"t{i}"]))
+        nodes.append(node("Add", [f"t{i}", f"b{i}"], [f"x{i + 1}"]))
+        weights |= {f"w{i}": _noise(i, 4, 4) / 4, f"b{i}": _noise(i, 4)}
+    nodes.append(node("Reshape", [f"x{count}", "rows"], ["y"]))
+    return Sketch(nodes, weights, {"x0": [2, 3, 4]})
+
+
 @dataclass
 class TensorFlowSketch:
     build: folder.GraphBuilder
@@ -332,6 +389,37 @@ def tf_results(count):
     return TensorFlowSketch(build, [build.op("Pack", *results)])
 
 
+def tf_no_ops(count):
+    """A chain of NoOps, each of which also waits for an assertion."""
+    (build, x), last = _started(), []
+    true = build.constant(np.True_)
+    for i in range(count // 3):
+        build.op("Assert", true, x := build.op("Tanh", x), name=f"check{i}", outputs=0)
+        build.op("NoOp", name=f"done{i}", outputs=0, after=[f"check{i}", *last])
+        last = [f"done{i}"]
+    return TensorFlowSketch(build, [build.op("Tanh", x, after=last)])
+
+
+def tf_loop_weights(count):
+    """A frozen While, whose layers' weights are variables of the loop."""
+    build, count = folder.GraphBuilder(dialect="tf"), count // 3
+    test, step = build.body(), build.body()
+
+    def variables(body, stem):
+        matrices = (body.input(name, np.float32, [4, 4]) for name in _names(stem, count + 1))
+        return [body.input(stem, np.int32, []), *matrices]
+
+    cond = test.build([test.op("Less", variables(test, "c")[0], test.constant(np.int32(2)))])
+    i, x, *weights = variables(step, "s")
+    for w in weights:
+        x = step.op("Tanh", step.op("MatMul", x, w))
+    body = step.build([step.op("AddV2", i, step.constant(np.int32(1))), x, *weights])
+    operands = [build.constant(np.int32(0)), build.input("x", np.float32, [4, 4])]
+    operands += [build.constant(_noise(at, 4, 4)) for at in range(count)]
+    results = build.op("While", *operands, cond=cond, body=body, outputs=count + 2)
+    return TensorFlowSketch(build, [build.op("Tanh", results[1])])
+
+
 DIRECTIONS = {
     make.__name__: make
     for make in (
@@ -349,6 +437,7 @@ DIRECTIONS = {
         ),
         *(deferred_chain, deferred_ladder, scales, transposes, nested_concats, slices, gathers),
         *(nested_slices, scaled_branches, transposed_branches),
-        *(tf_controls, tf_switches, tf_results),
+        *(expands, joined_readers, inlined_captures, masked_norms, late_rounds),
+        *(tf_controls, tf_switches, tf_results, tf_no_ops, tf_loop_weights),
     )
 }

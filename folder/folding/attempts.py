@@ -28,6 +28,8 @@ class Attempts(Listener):
         """Those that depend on a node's losing readers."""
         self._late_counters: Watchers = {}
         """Those that depend on its gaining any too."""
+        self.stale: list[Node] = []
+        """Nodes that late rules have failed on, and around which something has changed since."""
         self.facts_weaken = False
         """Set while facts are worked out anew from weaker premises, which helps no rule."""
 
@@ -49,7 +51,9 @@ class Attempts(Listener):
         for watcher, phase in watchers.pop(node, ()):
             if watcher in self._failed[phase]:
                 del self._failed[phase][watcher]
-                if phase != "late":  # Those have rounds of their own.
+                if phase == "late":  # Those have rounds of their own.
+                    self.stale.append(watcher)
+                else:
                     self._worklist.extend([watcher])
 
     def _recount(self, node: Node, watchers: Watchers) -> None:

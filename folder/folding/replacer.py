@@ -75,6 +75,10 @@ class Replacer:
         """Replace control edges from nodes that do nothing by those nodes' own."""
         editor, graph, is_kept = self.editor, self.graph, self.scope.policy.is_kept
         queue = graph.controls(node) if self.journal.may_edit else []
+        # The last node of a chain of NoOps takes over all of their edges at once.
+        is_link = not node.outputs and graph.fan_out(node) == 1 and anchors.is_idle(node)
+        if is_link and not (is_kept(node) or graph.has_edge(node, graph.sink)):
+            return
         for source in queue:
             if not (graph.has_control(source, node) and anchors.is_idle(source)) or is_kept(source):
                 continue

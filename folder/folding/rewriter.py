@@ -1,7 +1,7 @@
 """Trying the rules on a node, and making sure that they come to an end."""
 
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
 
 from folder.folding.applying import Application
 from folder.folding.attempts import Attempts
@@ -51,16 +51,32 @@ class Rewriter:
         self.scope.indexes.clear()
         graph, ops, changed = self.scope.graph, self.scope.policy.pure, False
         waiting, failed = self._waiting["late"], self.attempts.failed("late")
-        for node in sorted(waiting, key=attrgetter("order")):
+        for node in self._late_round():
             if not (node in graph and node.outputs and (op := ops.get(node))):
                 del waiting[node]
             elif node in failed:
                 self.replacer.refuse(node, failed[node])
+                del waiting[node]
             elif candidates := _possible(node, self.index.candidates(node, op), "late"):
                 changed |= self._try(node, candidates, "late")
             else:
                 del waiting[node]  # Until its next visit.
         return changed
+
+    def _late_round(self) -> Iterator[Node]:
+        """The waiting nodes in order, with later ones whose failure goes stale meanwhile."""
+        waiting, stale = self._waiting["late"], self.attempts.stale
+        waiting.update(dict.fromkeys(stale))
+        queue = sorted((node.order, id(node), node) for node in waiting)
+        stale.clear()
+        while queue:
+            order, _, node = heapq.heappop(queue)
+            yield node
+            while stale:
+                if (other := stale.pop()) not in waiting:
+                    waiting[other] = None
+                    if other.order > order:
+                        heapq.heappush(queue, (other.order, id(other), other))
 
     def _try(self, node: Node, candidates: Sequence[Candidate], phase: Phase) -> bool:
         reasons = self.replacer.journal.reasons

@@ -192,9 +192,10 @@ class Builder(RuleBuilder):
     def inline(self, body: Graph, *operands: Operand) -> list[Operand]:
         """The outputs of a copy of one of the root's bodies, on these inputs."""
         values: dict[Any, Any] = {None: None, **dict(zip(body.inputs, _refs(operands)))}
+        captures = self._root.captures
         for old in body.nodes():
             if not old.is_op and old.op_type == CAPTURE:
-                values[old.outputs[0]] = self._root.captures[old.attrs["slot"]]
+                values[old.outputs[0]] = captures[old.attrs["slot"]]
             elif old.is_op or old.is_constant:
                 if body.pinned or self.scope.policy.is_kept(old):
                     raise Rejected("a node of its body is kept")

@@ -15,6 +15,8 @@ from folder.ops.dialect import Dialect
 from folder.rewriting.policy import Policy
 
 _T = TypeVar("_T")
+_MOST_WATCHED = 256
+"""Each reader of a wider node would watch all of its operands, which is quadratic."""
 
 
 class Scope:
@@ -51,7 +53,7 @@ class Scope:
 
     def look_into(self, node: Node) -> None:
         self.looked_at.append(node)
-        for value in node.inputs:
+        for value in node.inputs if len(node.inputs) <= _MOST_WATCHED else ():
             if value:
                 self.looked_at.append(value.node)
 

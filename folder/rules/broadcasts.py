@@ -65,6 +65,8 @@ def _readers(b: Builder, y: Operand) -> list[tuple[object, int, Node]]:
 
 def _on(b: Builder, y: Operand, narrowed: dict[Operand, Operand]) -> Operand | None:
     """The elementwise node of `y`, on operands that are not repeated."""
+    if len(y.ref.node.inputs) > _MOST_NARROWED:
+        return None
     role, old = b.role(y, roles.Elementwise), b.operands(y)
     if not role or not (role.broadcasts or len(old) == 1) or b.scope.is_anchored(y.ref.node):
         return None

@@ -199,11 +199,13 @@ class _Region:
         self.outputs: dict[Operand, Order] = {}
         """Each value that the region makes, and how its replacement is transposed."""
         self.has_normalization = False
+        normalized = b.scope.index(_normalized)
         queue, seen = [seed.ref.node], {seed.ref.node}
         for node in queue:
             if (y := result_of(b, node)) and (move := _move(b, y, order)):
                 self.moves[node] = move
-                if _is_variance(b, y):
+                if (node, order) in normalized or _is_variance(b, y):
+                    normalized.update((each, order) for each in self.moves)
                     self.has_normalization = True
                     return
                 found = dict.fromkeys(n for n in self._add(node, move) if n not in seen)
@@ -295,6 +297,11 @@ class _Region:
     def _transposed(self, x: Operand, order: Order, old: Operand | None = None) -> Operand:
         y: Operand = x if _is_identity(order) else self.b.op("Transpose", x, perm=order)
         return self.b.with_shape(y, old.shape) if old else y
+
+
+def _normalized(_: Scope) -> set[tuple[Node, Order]]:
+    """So that the readers of a value that many normalised regions share are not walked for each."""
+    return set()
 
 
 def _rejected(_: Scope) -> set[tuple[Node, Order]]:

@@ -1,6 +1,6 @@
 """Trimming what a node passes to its bodies and gets back: dead argument elimination."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from folder.evaluation.anchors import Anchors, has_effects
 from folder.folding.control.inlining import name_ports
@@ -44,10 +44,10 @@ class _Signature:
         self._forward(fixed)
         if node not in self.scope.graph:
             return True
-        moved = [self._move_constant(at) for at in (fixed if self.step else range(count))]
+        moved = self._move_constants(fixed if self.step else range(count))
         arguments, results = self._live()
         if (len(arguments), len(results)) == (count, len(node.outputs)):
-            return any(moved)
+            return moved
         why = "it loses arguments and results that nothing needs"
         self.replacer.journal.record(node, "rewritten", why, None, STEP)
         self._narrow(arguments, results)
@@ -66,7 +66,19 @@ class _Signature:
         if pairs and not (scope.is_anchored(node) or scope.is_named_outside(node)):
             self.replacer.with_values(node, pairs, "bypassed", "no step changes it", STEP)
 
-    def _move_constant(self, at: int) -> bool:
+    def _move_constants(self, positions: Iterable[int]) -> bool:
+        firsts = {body: (body.nodes() or [body.sink])[0] for body in self.bodies}
+        moved = [at for at in positions if self._move_constant(at, firsts)]
+        if moved and self.step:  # These variables are still handed on.
+            outputs = self.step.outputs
+            for at in moved:
+                outputs[at] = self.step.inputs[at]
+            self.step.set_inputs(self.step.sink, outputs)
+        for body in self.bodies if moved else ():
+            name_ports(body)
+        return bool(moved)
+
+    def _move_constant(self, at: int, firsts: Mapping[Graph, Node]) -> bool:
         outer, graph = self.arguments[at], self.scope.graph
         is_own = outer.node.is_constant and self.scope.has_single_use(outer)
         if not is_own or len(graph.read_by(outer.node, self.node)) > 1:
@@ -77,17 +89,14 @@ class _Signature:
             return False
         if self.scope.is_named_outside(self.node) and self.step:
             return False  # The variable would have to stay, and so would the constant.
-        if self.step and any(x is self.node.outputs[at] for _, x in graph.uses(self.node)):
+        if self.step and graph.uses_of(self.node.outputs[at]):
             return False
         [body] = readers
         formal, name = body.inputs[at], self.editor.names.values.fresh(outer.name)
         inner = constant_node(name, constant, outer.node.proto, outer.node.size)
-        body.add(inner, before=body.nodes()[0])
-        for reader, position, _ in body.redirect(formal.node, {formal: inner.outputs[0]}):
-            if reader is body.sink and self.step and position == at:
-                body.set_inputs(reader, [*body.outputs[:at], formal, *body.outputs[at + 1 :]])
+        body.add(inner, before=firsts[body])
+        body.redirect(formal.node, {formal: inner.outputs[0]})
         self.replacer.sizes.budget.growth += inner.size
-        name_ports(body)
         return True
 
     def _reads(self, body: Graph, at: int) -> bool:

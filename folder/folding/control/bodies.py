@@ -44,6 +44,8 @@ class Bodies:
         self.replacer, self.inliner = replacer, Inliner(replacer)
         self.calls = Calls(shared, self.inliner, self.fold_graph)
         self._done: dict[Node, _Folded] = {}
+        self._uneven: dict[Node, None] = {}
+        """Those of which one body fails, or gives other ranks than another."""
 
     def fold_graph(self, body: Graph, credits: Mapping[Node, int]) -> None:
         try:
@@ -127,6 +129,9 @@ class Bodies:
         inputs = self.scope.facts(node)
         results = {name: self._outputs(body) for name, body in node.bodies.items()}
         self._done[node] = _Folded(op, (list(node.inputs), inputs), results)
+        ranks = {None if x is None else tuple(f.rank for f in x) for x in results.values()}
+        if len(ranks) > 1:
+            self._uneven[node] = None
         if changed and _knowledge(self._body_inputs(node, op), inputs) != _knowledge(given, inputs):
             del self._done[node]  # A simpler body shows that a carried value keeps its shape.
             self.worklist.extend([node])
@@ -137,7 +142,8 @@ class Bodies:
 
     def _fold_each(self, node: Node, op: Op, inputs: Operands, given: BodyInputs) -> bool:
         """Returns whether any body changed."""
-        before, arity, operands = len(self.shared.journal.events), len(node.operands), node.operands
+        before, arity = len(self.shared.journal.events), len(node.operands)
+        operands = set(node.operands)
         captures = {name: body.capture_nodes() for name, body in node.bodies.items()}
         sharers = Counter(each.attrs["slot"] for nodes in captures.values() for each in nodes)
         for name, body in node.bodies.items():
@@ -199,7 +205,9 @@ class Bodies:
         if self.scope.anchors:
             return False  # TensorFlow runs only the nodes that a result needs.
         graph, why, changed = self.scope.graph, "its other branch would make a node fail", False
-        for node, (op, _, branches) in list(self._done.items()):
+        self._uneven = {x: None for x in self._uneven if x in graph and x in self._done}
+        for node in list(self._uneven):
+            op, _, branches = self._done[node]
             is_open = node in graph and node.bodies and not self.scope.policy.is_kept(node)
             if is_open and op.role(roles.Choice) and "rule-out-branches" in self.shared.steps:
                 name = only_viable_branch(graph, self.shared.analyzer, node, branches)

@@ -59,8 +59,9 @@ class Inliner:
         arguments = operands[len(operands) - len(body.inputs) :]  # A condition is none.
         values: dict[Any, Any] = {None: None, **dict(zip(body.inputs, arguments))}
         nodes, ordering = body.nodes(), anchors and Ordering(editor, anchors, node, body)
+        captures = node.captures
         for capture in (each for each in nodes if not each.is_op and each.op_type == CAPTURE):
-            values[capture.outputs[0]] = node.captures[capture.attrs["slot"]]
+            values[capture.outputs[0]] = captures[capture.attrs["slot"]]
         for formal in filter(None, values) if ordering else ():
             ordering.bind(formal.node, values[formal])  # type: ignore[union-attr]
         editor.take_bodies(node)
