@@ -130,15 +130,21 @@ class Replacer:
             new.edited = old.edited or (new.op_type, new.domain) != (old.op_type, old.domain)
             new.edited |= self.scope.analyzer.attrs_key(new) != self.scope.analyzer.attrs_key(old)
 
+    def obstacle_to_writing(self, node: Node, values: Sequence[Value]) -> SkipReason | None:
+        if self.has_unnamed_outputs(node) and any(map(self.scope.is_exported, values)):
+            return _NAMES_AN_OUTPUT
+        for value in values:
+            if not self.sizes.budget.can_store(value.fact.content, in_body=self.scope.is_body):
+                return TOO_OLD
+        return None
+
     def with_constants(self, node: Node, values: Sequence[Value]) -> bool:
         """Make these known outputs of `node` constants. The caller has asked the budget."""
-        editor, budget = self.editor, self.sizes.budget
+        editor = self.editor
         if not self.journal.may_edit:
             return False
-        if self.has_unnamed_outputs(node) and any(map(self.scope.is_exported, values)):
-            return self.refuse(node, _NAMES_AN_OUTPUT)
-        if not all(budget.can_store(x.fact.content, in_body=self.scope.is_body) for x in values):
-            return self.refuse(node, TOO_OLD)
+        if obstacle := self.obstacle_to_writing(node, values):
+            return self.refuse(node, obstacle)
         self.journal.record(node, "folded", how_known(node), values[0], None)
         pairs = {old: constant_node(old.name, old.fact.content).outputs[0] for old in values}
         for old, new in pairs.items():

@@ -168,3 +168,11 @@ def test_the_last_node_that_waits_for_a_constant_takes_over_its_control_edges():
     waiting = b.op("Abs", b.input("x", np.int32, []), after=[known], name="y")
     folded = folder.simplify(folder.to_graphdef(b.build([waiting, b.op("Square", known)])))
     assert "known" not in {node.name for node in folded.node}
+
+
+def test_a_node_that_has_to_stay_is_not_counted_as_freed():
+    b = folder.GraphBuilder(dialect="tf")
+    parts = b.op("Split", b.constant(np.int32(0)), b.constant(np.int64([2, -2, 4])), outputs=3)
+    graphdef = folder.to_graphdef(b.build([*parts, b.op("Minimum", parts[0], parts[2])]))
+    folded = folder.simplify(graphdef, outputs=[parts[1], graphdef.node[-1].name], max_growth=0)
+    assert folded.ByteSize() <= graphdef.ByteSize()

@@ -48,12 +48,6 @@ class ConstantWriter:
             cost, removed = self._price(nodes, inner)
             heapq.heappush(queue, (cost / (removed + 0.5), next(ties), nodes))
 
-        def leave(node: Node) -> None:
-            """It stays, so its operands are now wanted for their own sake."""
-            inner.discard(node)
-            for source in filter(inner.__contains__, self.graph.predecessors(node)):
-                enqueue([source])
-
         for region in self._regions():
             enqueue(region)
         while queue:
@@ -62,21 +56,16 @@ class ConstantWriter:
                 for node in sorted(nodes, key=lambda each: each.order, reverse=True):
                     if node in self.graph and (values := self._wanted(node, inner)):
                         wrote |= self.replacer.with_constants(node, values)
-                for node in self._held(nodes, inner):
-                    leave(node)
             elif len(nodes) > 1:
                 for node in nodes:
                     if self._wanted(node, inner):
                         enqueue([node])
-            else:
+            else:  # It stays, so its operands are now wanted for their own sake.
                 self.replacer.journal.reasons[nodes[0]] = refusal
-                leave(nodes[0])
+                inner.discard(nodes[0])
+                for source in filter(inner.__contains__, self.graph.predecessors(nodes[0])):
+                    enqueue([source])
         return wrote
-
-    def _held(self, nodes: Sequence[Node], inner: set[Node]) -> list[Node]:
-        """Those that were to go, but that an output's name or a control edge has kept."""
-        left = (node for node in nodes if node in inner and node in self.graph and node.is_op)
-        return [node for node in left if inner.isdisjoint(self.graph.successors(node))]
 
     def _regions(self) -> list[list[Node]]:
         groups = nx.utils.UnionFind(self.known)
@@ -101,9 +90,12 @@ class ConstantWriter:
         return [value for value in node.outputs if value in read and value.fact.constant]
 
     def _is_replaced_by(self, node: Node, values: Sequence[Value]) -> bool:
+        if self.replacer.obstacle_to_writing(node, values):
+            return False
         if len(values) == len(node.outputs):
             return True
-        return {value for _, value in self.graph.uses(node)} <= set(values)
+        read = {value for _, value in self.graph.uses(node)}
+        return read <= set(values) and not self.graph.controlled(node)
 
     def _price(self, nodes: Sequence[Node], inner: set[Node]) -> tuple[int, int]:
         """The bytes added less the bytes freed by writing `nodes`, and how many nodes would go."""
