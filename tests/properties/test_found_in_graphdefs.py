@@ -176,3 +176,18 @@ def test_a_node_that_has_to_stay_is_not_counted_as_freed():
     graphdef = folder.to_graphdef(b.build([*parts, b.op("Minimum", parts[0], parts[2])]))
     folded = folder.simplify(graphdef, outputs=[parts[1], graphdef.node[-1].name], max_growth=0)
     assert folded.ByteSize() <= graphdef.ByteSize()
+
+
+def test_the_readers_of_a_variable_that_no_step_changes_are_folded():
+    """The variable itself stays, since the test and the step both read it."""
+    b = folder.GraphBuilder(dialect="tf")
+    test, step = b.body(), b.body()
+    cond = test.build([test.op("Less", *(test.input(name, np.int32, []) for name in "im"))])
+    i, limit = (step.input(name, np.int32, []) for name in "jn")
+    body = step.build([step.op("AddV2", i, limit), limit])
+    operands = b.input("start", np.int32, []), b.constant(np.int32(3))
+    loop = b.op("While", *operands, cond=cond, body=body, outputs=2)
+    report = folder.fold(
+        b.build([b.op("Abs", loop[0]), b.op("Neg", loop[1])]), max_growth=None
+    ).report
+    assert "Neg" not in report.ops_after

@@ -41,13 +41,13 @@ class _Signature:
         ):
             return False
         fixed = self._unchanged()
-        self._forward(fixed)
+        forwarded = self._forward(fixed)
         if node not in self.scope.graph:
             return True
         moved = self._move_constants(fixed if self.step else range(count))
         arguments, results = self._live()
         if (len(arguments), len(results)) == (count, len(node.outputs)):
-            return moved
+            return forwarded or moved
         why = "it loses arguments and results that nothing needs"
         self.replacer.journal.record(node, "rewritten", why, None, STEP)
         self._narrow(arguments, results)
@@ -57,14 +57,15 @@ class _Signature:
         pairs = zip(self.step.inputs, self.step.outputs) if self.step else ()
         return [at for at, (before, after) in enumerate(pairs) if before is after]
 
-    def _forward(self, unchanged: Sequence[int]) -> None:
+    def _forward(self, unchanged: Sequence[int]) -> bool:
         """A variable that no step changes is still the operand, unless readers need the order."""
         node, scope = self.node, self.scope
         read = {value for _, value in scope.graph.uses(node)}
         pairs = {node.outputs[at]: self.arguments[at] for at in unchanged}
         pairs = {old: new for old, new in pairs.items() if old in read}
-        if pairs and not (scope.is_anchored(node) or scope.is_named_outside(node)):
-            self.replacer.with_values(node, pairs, "bypassed", "no step changes it", STEP)
+        if not pairs or scope.is_anchored(node) or scope.is_named_outside(node):
+            return False
+        return self.replacer.with_values(node, pairs, "bypassed", "no step changes it", STEP)
 
     def _move_constants(self, positions: Iterable[int]) -> bool:
         firsts = {body: (body.nodes() or [body.sink])[0] for body in self.bodies}
