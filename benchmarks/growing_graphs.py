@@ -20,7 +20,7 @@ class Sketch:
     outputs: list = field(default_factory=list)
     """By default, the last node's."""
     functions: list = field(default_factory=list)
-    max_growth: str | None = "auto"
+    max_growth: int | str | None = "auto"
 
     def graph(self) -> folder.Graph:
         inputs = [_floats(name, shape) for name, shape in self.inputs.items()]
@@ -342,6 +342,28 @@ def late_rounds(count):
     return Sketch(nodes, weights, {"x0": [2, 3, 4]})
 
 
+def assignments(count):
+    """The rows of a tensor of zeros are overwritten one by one."""
+    count //= 2
+    nodes = _chain(count)
+    for i in range(count):
+        nodes.append(node("ScatterND", [f"t{i}", f"at{i}", f"x{i + 1}"], [f"t{i + 1}"]))
+    indices = {f"at{i}": np.int64([[i]]) for i in range(count)}
+    return Sketch(nodes, indices | {"t0": np.zeros((count, 4), np.float32)}, {"x0": [1, 4]})
+
+
+def sibling_layers(count):
+    """Dense layers on one input, each before a Reshape. The budget pays for no Gemm."""
+    nodes, weights, count = [], {"heads": np.int64([2, 3, 2, 2])}, count // 3
+    for i in range(count):
+        nodes.append(node("MatMul", ["x0", f"w{i}"], [f"t{i}"]))
+        nodes.append(node("Add", [f"t{i}", f"b{i}"], [f"h{i}"]))
+        nodes.append(node("Reshape", [f"h{i}", "heads"], [f"y{i}"]))
+        weights |= {f"w{i}": _noise(i, 4, 4), f"b{i}": _noise(i, 4)}
+    nodes.append(node("Max", _names("y", count), ["y"]))
+    return Sketch(nodes, weights, {"x0": [2, 3, 4]}, max_growth=0)
+
+
 @dataclass
 class TensorFlowSketch:
     build: folder.GraphBuilder
@@ -378,6 +400,29 @@ def tf_switches(count):
         no, yes = build.op("Switch", x, conditions[i % 2], outputs=2)
         x, _ = build.op("Merge", build.op("Neg", no), build.op("Tanh", yes), outputs=2)
     return TensorFlowSketch(build, [build.op("Tanh", x)])
+
+
+def tf_nested_switches(count):
+    """Conditionals of Switch and Merge, each in a branch of the one before."""
+    (build, x), others = _started(), []
+    for i in range(count // 5):
+        no, yes = build.op("Switch", x, build.input(f"live{i}", bool, []), outputs=2)
+        others.append(build.op("Neg", no))
+        x = build.op("Tanh", yes)
+    for other in reversed(others):
+        x, _ = build.op("Merge", other, x, outputs=2)
+    return TensorFlowSketch(build, [build.op("Tanh", x)])
+
+
+def tf_dead_branches(count):
+    """One Merge of many branches, all but one of which are dead."""
+    (build, x), branches = _started(), []
+    for i in range(count // 3):
+        x = build.op("Tanh", x)
+        _, yes = build.op("Switch", x, build.constant(np.bool_(i == 0)), outputs=2)
+        branches.append(build.op("Neg", yes))
+    merged, _ = build.op("Merge", *branches, outputs=2)
+    return TensorFlowSketch(build, [build.op("Tanh", merged), x])
 
 
 def tf_results(count):
@@ -438,6 +483,7 @@ DIRECTIONS = {
         *(deferred_chain, deferred_ladder, scales, transposes, nested_concats, slices, gathers),
         *(nested_slices, scaled_branches, transposed_branches),
         *(expands, joined_readers, inlined_captures, masked_norms, late_rounds),
+        *(assignments, sibling_layers, tf_nested_switches, tf_dead_branches),
         *(tf_controls, tf_switches, tf_results, tf_no_ops, tf_loop_weights),
     )
 }

@@ -72,7 +72,7 @@ class Gates:
         operands = [v for v in node.inputs if v and not self._graph.is_back_edge(v.node)]
         data = [self._of_value.get(value, _ALWAYS) for value in operands]
         controls = [self._of_node.get(source, _ALWAYS) for source in self._graph.controls(node)]
-        needs = _ALWAYS.union(*controls, *([_either(data)] if isinstance(role, Join) else data))
+        needs = _all([*controls, *([_either(data)] if isinstance(role, Join) else data)])
         depth = role.depth if isinstance(role, FrameEdge) else 0
         if depth > 0:
             needs |= {frame := _Frame(node.attrs.get("frame_name"))}
@@ -89,9 +89,12 @@ class Gates:
                 self._of_value[value] = needs | {_Branch(predicate, at, len(node.outputs))}
         elif op and op.role(roles.View) and operands and node.outputs:
             self._origins[node.outputs[0]] = self._origins.get(operands[0], operands[0])
-        return needs != before
+        return needs is not before and needs != before
 
     def _frames(self, conditions: Conditions) -> list[_Frame]:
+        """It goes through the smaller side: a graph may have many frames, or deep branches."""
+        if len(self._depths) < len(conditions):
+            return [frame for frame in self._depths if frame in conditions]
         return [each for each in conditions if isinstance(each, _Frame)]
 
     def _outside_innermost_frame(self, needs: Conditions) -> Conditions:
@@ -103,10 +106,18 @@ class Gates:
         )
 
 
+def _all(parts: list[Conditions]) -> Conditions:
+    """Most nodes share the set of one source, since a copy costs as much as branches are deep."""
+    largest = max(parts, key=len, default=_ALWAYS)
+    more = [each for each in parts if each is not largest and not each <= largest]
+    return largest.union(*more) if more else largest
+
+
 def _either(alternatives: list[Conditions]) -> Conditions:
     """Enough for one of the alternatives to hold."""
     best = min(alternatives, key=len, default=_ALWAYS)
-    holders = {each: conditions for conditions in alternatives for each in conditions}
+    common = best.intersection(*alternatives)
+    holders = {each: conditions for conditions in alternatives for each in conditions - common}
     for each in holders:
         if isinstance(each, _Branch) and each.output == 0:
             cases = [each._replace(output=at) for at in range(each.outputs)]
