@@ -273,7 +273,8 @@ def main() -> None:
     if unknown := sorted(set(options.names) - CASES.keys()):
         parser.error(f"there is no model {unknown[0]!r}")
     options.folder.mkdir(parents=True, exist_ok=True)
-    for parts in itertools.product(options.names or CASES, ("ts", "dy"), ("pinned", "dynamic")):
+    # Dynamic first: once an LSTM has been exported pinned, torch 2.13 pins its length again.
+    for parts in itertools.product(options.names or CASES, ("ts", "dy"), ("dynamic", "pinned")):
         if not (path := options.folder / f"{'-'.join(parts)}.onnx").exists():
             export(*parts, path)
         print(path, flush=True)
