@@ -29,6 +29,38 @@ def may_be_stale(graph: Graph, value: Value, operands: Sequence[Fact | None]) ->
     return _is_too_static(said, shapes) or _has_export_batch(said, shapes)
 
 
+def has_unexplained_size(graph: Graph, value: Value) -> bool:
+    """Whether the annotation of `value` may hold the batch, length or height of an edited input.
+
+    A file does not record an input's old sizes, so `may_be_stale` has nothing to compare unless the
+    operands are annotated too. Then a size must show in an operand or an attribute. The last axis
+    is exempt, since it usually holds the features, which the op chooses.
+    """
+    if graph.header.proto is None or not (said := annotated_shape(graph, value)):
+        return False
+    operands = [x for x in value.node.inputs if x]
+    data = [x for x in operands if not x.node.is_constant]
+    if all(_has_annotated_sizes(graph, x) for x in data):
+        return False
+    shapes = [x.fact.shape or () for x in data]
+    fixed = {dim for x in operands if x.node.is_constant for dim in x.fact.shape or ()}
+    for attribute in value.node.attrs.values():
+        items = attribute if isinstance(attribute, tuple) else (attribute,)
+        fixed.update(item for item in items if isinstance(item, int))
+    for axis, size in enumerate(said[:-1]):
+        is_kept = any(shape[axis : axis + 1] == (size,) for shape in shapes)
+        if isinstance(size, int) and not (is_kept or (axis and size in fixed)):
+            return True
+    return False
+
+
+def _has_annotated_sizes(graph: Graph, value: Value) -> bool:
+    """Whether `value` is an inner value, whose annotation states each of its static sizes."""
+    said = annotated_shape(graph, value) if value.node.is_op else None
+    pairs = zip(said or (), value.fact.shape or ())
+    return said is not None and all(a == b for a, b in pairs if isinstance(b, int))
+
+
 def annotated_shape(graph: Graph, value: Value) -> _Declared | None:
     declared = value.declared and dialect_of(graph.header).declared_type(value.declared)
     return declared.shape if declared and declared.kind == "tensor" else None

@@ -43,6 +43,30 @@ def test_sizes_that_fit_the_operands_are_believed():
     assert folder.infer(folder.from_onnx(sized("N,4", "float[N,8] h"))).value("h").shape[1] == 8
 
 
+@pytest.mark.parametrize(
+    ("given", "annotated"),
+    [("4,16", "8,16"), ("1,3,320,320", "1,3,640,640"), ("1,64", "1,128,768")],
+)
+def test_a_fold_does_not_keep_the_old_size_of_a_static_input(given, annotated):
+    once = folder.simplify(sized(given, f"float[{annotated}] h"))
+    assert "Shape" in ops(once) and "Shape" in ops(folder.simplify(once))
+
+
+@pytest.mark.parametrize(
+    ("annotated", "call"),
+    [
+        ("float[1,3,8,8] g, float[1,5,4,4] h", "acme.Plugin(g)"),
+        ("float[1,5,8,8] h", "acme.Plugin(g, w)"),
+        ("float[1,3,7,7] h", "acme.Plugin<size=[7,7]>(g)"),
+    ],
+)
+def test_a_fold_believes_sizes_that_something_explains(annotated, call):
+    text = f"""(float[1,3,8,8] x) => (int64[?] y) <{annotated}> {{
+        g = Relu(x)  h = {call}  y = Shape(h) }}"""
+    original = model(text, domains=["acme"], w=np.ones((5, 3), np.float32))
+    assert "Shape" not in ops(folder.simplify(original))
+
+
 def test_a_name_in_an_annotation_needs_trust():
     graph = folder.from_onnx(sized("N,4", "float[N,8] h"))
     assert folder.infer(graph).value("h").shape[0] != "N"
