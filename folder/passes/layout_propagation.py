@@ -5,7 +5,7 @@ rewritten as a whole, and only if fewer transposes are then left, so the pass en
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -74,6 +74,8 @@ class LayoutPropagation(Pass):
         """So that a region is walked once in a round, and not once for each transpose round it."""
         self.normalizing: set[tuple[Node, Order]] = set()
         """The nodes of regions that hold a normalisation, at which later walks stop at once."""
+        self._moves: dict[Hashable, _Move | None] = {}
+        """By op, attributes, facts and order, since layers repeat."""
 
     @rule("y := Permutation(x, order=order)", exact=False, group="transposes", portable=True)
     def cancel_transposes_across_ops(
@@ -104,13 +106,24 @@ class LayoutPropagation(Pass):
 
     def move(self, node: Node, order: Order) -> _Move | None:
         """None if the node cannot work on operands that are transposed by `order`."""
-        y, rank = self.result(node), len(order)
+        scope, y = self.scope, self.result(node)
         if not y or y.fact.content is not None or len(node.outputs) > _MOST_OUTPUTS:
             return None
         op = self.op(y) or self._quantizer(node)
-        if not op or not (op.role(Axes) or op.role(roles.Elementwise)):
+        if not op or not (Axes in op.kinds or roles.Elementwise in op.kinds):
             return None
-        if any(each.fact.shape is None for each in node.outputs) or len(y.shape) > rank:
+        scope.look_into(node)
+        results = [each.fact for each in node.outputs]
+        key = (op, scope.analyzer.attrs_key(node), *scope.facts(node), order, *results)
+        if key not in self._moves:
+            self._moves[key] = self._move_by_facts(y, op, order)
+        move = self._moves[key]
+        # The engine asks only about what follows the region, but a quantiser may lie within it.
+        return None if move and not move.exact and scope.sensitivity.hazard(node.outputs) else move
+
+    def _move_by_facts(self, y: Operand, op: Op, order: Order) -> _Move | None:
+        rank = len(order)
+        if any(each.fact.shape is None for each in y.ref.node.outputs) or len(y.shape) > rank:
             return None
         mapping = self.ask(y, lambda *facts, **attrs: axis_map(op, facts, attrs))
         if not (mapping and mapping.transposed and self._takes_rank(y, op, mapping, rank)):
@@ -118,9 +131,6 @@ class LayoutPropagation(Pass):
         if (edits := mapping.transposed(order)) is None:
             return None
         exact = any(map(op.role, _EXACT)) or not is_float(self.operands(y)[0].fact.dtype)
-        # The engine asks only about what follows the region, but a quantiser may lie within it.
-        if not exact and self.scope.sensitivity.hazard(node.outputs):
-            return None
         lacking = (axis for axis in range(rank) if mapping.becomes(mapping.data[0], axis) is None)
         return _Move(mapping.data, edits, list(lacking) if len(y.shape) < rank else [], exact)
 

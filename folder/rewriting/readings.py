@@ -1,6 +1,6 @@
-"""What the roles of a graph's nodes say. Many rules ask about one node, so answers are kept."""
+"""What the roles of a graph's nodes say. Layers repeat, so answers are kept by their facts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from operator import attrgetter
 from typing import Any
 
@@ -18,21 +18,24 @@ _fact_of = attrgetter("fact")
 
 
 class Readings:
-    def __init__(self, facts: Callable[[Node], Operands]) -> None:
-        self._facts, self._bytes = facts, 0
-        self._known: dict[tuple[Value, type], tuple[Any, roles.Reading | None]] = {}
+    def __init__(
+        self, facts: Callable[[Node], Operands], attrs_key: Callable[[Node], Hashable]
+    ) -> None:
+        self._facts, self._attrs_key, self._bytes = facts, attrs_key, 0
+        self._known: dict[Hashable, tuple[roles.Reading | None, Any]] = {}
 
     def of(self, y: Value, op: Op, kind: type[roles.Role]) -> roles.Reading | None:
         """The role `kind` of the node that makes `y`."""
-        node, key = y.node, (y, kind)
+        node = y.node
         if node.inputs[WIDEST:] or node.outputs[WIDEST:]:
             return None
         facts, results = self._facts(node), [*map(_fact_of, node.outputs)]
-        premises = (op, id(node.attrs), facts, results)
-        if key in self._known and self._known[key][0][0] == premises:
-            return self._known[key][1]
+        at = 0 if y is node.outputs[0] else node.outputs.index(y)
+        key = (kind, op, self._attrs_key(node) if node.attrs else None, *facts, at, *results)
+        if known := self._known.get(key):
+            return known[0]
         operands = facts[: -node.captured] if node.captured else facts
-        site = roles.Site(operands, attributes(op, node), results, node.outputs.index(y))
+        site = roles.Site(operands, attributes(op, node), results, at)
         # The pattern's class reads, since the op's may be a subclass that has other terms.
         reading = kind.read(op.kinds[kind], site)
         self._bytes += _ENTRY_BYTES
@@ -40,5 +43,5 @@ class Readings:
             self._bytes += getattr(term, "nbytes", 0)
         if self._bytes > _MOST_BYTES:
             self._known, self._bytes = {}, 0
-        self._known[key] = (premises, node.attrs), reading  # It holds the attributes for their id.
+        self._known[key] = reading, node.attrs  # The key may hold an attribute's id.
         return reading

@@ -45,7 +45,7 @@ class Scope:
         """None in a dialect without control edges."""
         self.sensitivity = Sensitivity(graph, outer_hazard)
         self._read = analyzer.computer.read
-        self.readings = Readings(self.facts)
+        self.readings = Readings(self.facts, analyzer.attrs_key)
         self.target: Target | None = None
         """The one that the user has named."""
         self.lowerings: Callable[[Node, Op | None], Iterable[tuple[Rule, Pattern]]] = lambda *_: ()
