@@ -43,6 +43,7 @@ _LITERALS: dict[str | None, DType] = {
     **dict.fromkeys(("value_int", "value_ints"), np.dtype(np.int64)),
     **dict.fromkeys(("value_string", "value_strings"), np.dtype(object)),
 }
+_ATTRIBUTE_FIELD = NodeProto.DESCRIPTOR.fields_by_name["attribute"]
 _SHARED_BYTES = 1 << 13
 _CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 _BODIES = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
@@ -182,7 +183,9 @@ class Decoder:
         return graph
 
     def _node(self, proto: NodeProto) -> Node:
-        domain, op_type, attributes = plain_domain(proto.domain), proto.op_type, proto.attribute
+        domain, op_type = plain_domain(proto.domain), proto.op_type
+        # Reading `proto.attribute` where it is unset would make protobuf keep 330 more bytes.
+        attributes = dict(proto.ListFields()).get(_ATTRIBUTE_FIELD, ())
         op_type = self.seen.setdefault(op_type, _identifier(op_type))
         size, attrs, bodies = proto.ByteSize(), NO_ATTRS, NO_ATTRS
         key = None
