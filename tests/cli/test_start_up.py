@@ -88,3 +88,11 @@ def test_a_tensorflow_fold_loads_nothing_of_onnx(tmp_path):
     loaded, _ = fold(tmp_path / "in.pb", tmp_path / "out.pb")
     assert "folder.dialects.tf.ops.domain" in loaded
     assert not [name for name in loaded if name.startswith("folder.dialects.onnx")]
+
+
+def test_an_op_is_known_whatever_else_the_process_has_loaded(tmp_path):
+    text = """(float[2,4] x, float[4] gain) => (int64[2] y) {
+        n = SimplifiedLayerNormalization(x, gain)  y = Shape(n) }"""
+    onnx.save(model(text), tmp_path / "in.onnx")
+    fold(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert not onnx.load(tmp_path / "out.onnx").graph.node

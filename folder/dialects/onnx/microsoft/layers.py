@@ -3,9 +3,8 @@
 from typing import Any
 
 from folder.dialects.onnx.ops.convolutions import conv_shape
-from folder.dialects.onnx.ops.domain import ONNX
 from folder.ir.facts import UNKNOWN, Fact, tensor
-from folder.ops import roles, shapes
+from folder.ops import shapes
 from folder.ops.axes import Axes
 from folder.ops.op import Infer
 from folder.ops.registry import Domain
@@ -31,19 +30,6 @@ def last(x: Fact | None) -> Any:
 def _skip_normalization(x: Fact, *_: Any, **__: Any) -> list[Fact]:
     """ONNX Runtime's kernels differ on whether they write the mean and the deviation."""
     return [shapes.like(x), UNKNOWN, UNKNOWN, shapes.like(x)]
-
-
-def _simplified_normalization(x: Fact, gain: Fact, **_: Any) -> list[Fact]:
-    return [tensor(gain.dtype, x.shape), UNKNOWN]
-
-
-# ONNX Runtime puts this one into ONNX's own domain.
-ONNX.declare(
-    "SimplifiedLayerNormalization",
-    _simplified_normalization,
-    axes=Axes.any_size(),
-    role=roles.Normalization(sums_in_float32=True),
-)
 
 
 def _embedding(ids: Fact, _: Fact | None, words: Fact, *__: Any, **___: Any) -> list[Fact]:

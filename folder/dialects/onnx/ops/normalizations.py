@@ -11,7 +11,7 @@ from folder.dialects.onnx.messages import dtype_of
 from folder.dialects.onnx.ops.domain import ONNX
 from folder.dialects.onnx.ops.operands import along
 from folder.ir.constants import Array
-from folder.ir.facts import Fact, tensor
+from folder.ir.facts import UNKNOWN, Fact, tensor
 from folder.ops import roles, shapes, windows
 from folder.ops.axes import Axes, AxisMap, labels_of, rows
 from folder.ops.axes import along as along_axes
@@ -323,3 +323,16 @@ def lrn(
     region = [Window(size).padded(size - 1), *[Window(1)] * (x.ndim - 2)]
     sums = windows.sum_pool(k, np.square(wide := _wide(x))[:, None], region)[:, 0]
     return k.cast(wide / (bias + alpha / size * sums) ** beta, x.dtype)
+
+
+def _simplified_normalization(x: Fact, gain: Fact, **_: Any) -> list[Fact]:
+    return [tensor(gain.dtype, x.shape), UNKNOWN]
+
+
+# This op is ONNX Runtime's, which puts it into ONNX's own domain.
+ONNX.declare(
+    "SimplifiedLayerNormalization",
+    _simplified_normalization,
+    axes=Axes.any_size(),
+    role=_STASHED,
+)
