@@ -22,7 +22,7 @@ class Readings:
         self, facts: Callable[[Node], Operands], attrs_key: Callable[[Node], Hashable]
     ) -> None:
         self._facts, self._attrs_key, self._bytes = facts, attrs_key, 0
-        self._known: dict[Hashable, tuple[roles.Reading | None, Any]] = {}
+        self._known: dict[tuple[Any, ...], tuple[roles.Reading | None, Any]] = {}
 
     def of(self, y: Value, op: Op, kind: type[roles.Role]) -> roles.Reading | None:
         """The role `kind` of the node that makes `y`."""

@@ -43,7 +43,7 @@ _LITERALS: dict[str | None, DType] = {
     **dict.fromkeys(("value_int", "value_ints"), np.dtype(np.int64)),
     **dict.fromkeys(("value_string", "value_strings"), np.dtype(object)),
 }
-_ATTRIBUTE_FIELD = NodeProto.DESCRIPTOR.fields_by_name["attribute"]
+_ATTRIBUTE_FIELD: Any = NodeProto.DESCRIPTOR.fields_by_name["attribute"]
 _SHARED_BYTES = 1 << 13
 _CONTENTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 _BODIES = (AttributeProto.GRAPH, AttributeProto.GRAPHS)
