@@ -3,6 +3,7 @@
 A runtime checks a model on loading as far as it can see shapes and constants. A fold lets it see
 more, and it may then refuse a node that it used to run, or never had to run. So the result is
 searched for such nodes. If there are any, the fold is repeated with the nodes kept that hid them.
+Where nothing can hide one, as with pinned shapes, it is repeated with the rules of `_DISPUTES`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -28,6 +29,8 @@ from folder.rewriting.reasons import SkipReason
 from folder.targets import default_target
 from folder.targets.forms import FORM_DEPTH, FORMS
 
+_DISPUTES = "disputes"
+"""The group of rules that write a node of disputed size in another form."""
 _LOADING_FORMS = {name: form for name, form in FORMS.items() if form.fails_loading}
 _OPS_OF_FORMS = frozenset().union(*(form.op_types for form in _LOADING_FORMS.values()))
 
@@ -55,10 +58,14 @@ def fold_loadably(
             break
         else:
             found = list(hazards(folded))
-            if (hiding := _hiding_nodes(original, folded, found)).keys() <= held.keys():
-                warnings += _still_exposed(original, folded) if held or found else ()
+            if (hiding := _hiding_nodes(original, folded, found)).keys() - held.keys():
+                held |= hiding
+                continue
+            exposed = _still_exposed(original, folded) if held or found else []
+            if not exposed or _DISPUTES in (rules := options.rules or ()):
+                warnings += exposed
                 break
-            held |= hiding
+            options, held = replace(options, rules=[*rules, _DISPUTES]), {}
     return folded, replace(report, warnings=(*report.warnings, *warnings))
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import folder
 from text_models import folded, loading_error, model, noise, ops, why_left
 from tf_reference import assert_folds_alike, tensorflow
 
@@ -149,10 +150,26 @@ def test_a_dispute_within_a_function():
     still_loads(model(text, domains=["local"], w=noise(9, 2)), (2, 1, 5, 5))
 
 
-def test_pinned_shapes_that_expose_a_dispute_are_warned_of():
-    original = model(f"(float[N,1,H,W] x) => (float[?,?,?,?] y) {{ y = {CEIL_POOL}(x) }}")
-    _, report = folded(original, input_shapes={"x": [1, 1, 5, 5]})
-    assert "may not load with the MaxPool 'y'" in report.warnings[0]
+def test_a_pool_that_pinned_shapes_expose_gets_explicit_pads():
+    text = f"""(float[N,1,H,W] x) => (float[N,2] y) {{
+        p = {CEIL_POOL}(x)  rows = Flatten(p)  y = MatMul(rows, w) }}"""
+    original, pin = model(text, w=noise(9, 2)), {"x": [1, 1, 5, 5]}
+    _, report = still_loads(original, (1, 1, 5, 5), input_shapes=pin)
+    assert not report.warnings
+    report = folder.fold(folder.from_onnx(original), input_shapes=pin, skip=["disputes"]).report
+    assert "may not load with the MaxPool 'p'" in report.warnings[0]
+
+
+@pytest.mark.parametrize("batch", [{"N": 2}, {}])
+def test_a_resize_that_pinned_shapes_expose_gets_sizes(batch):
+    text = """(float[N,1,H,H] x, float[N,1,S,S] z) => (float[?,?,?,?] y) {
+        a = Shape<start=2>(x)  b = Shape<start=2>(z)  old = Cast<to=1>(a)  new = Cast<to=1>(b)
+        ratio = Div(new, old)  scales = Concat<axis=0>(ones, ratio)
+        r = Resize<mode="linear">(x, , scales)  y = Concat<axis=1>(r, z) }"""
+    original = model(text, ones=np.ones(2, np.float32))
+    feed = {"x": noise(2, 1, 10, 10), "z": noise(2, 1, 19, 19)}
+    result, report = still_loads(original, feed, dims={"H": 10, "S": 19, **batch})
+    assert "Div" not in ops(result) and not report.warnings
 
 
 def test_pinned_shapes_that_a_runtime_folds_by_itself_are_warned_of():

@@ -1,6 +1,6 @@
 """The rules and passes that serve only ONNX."""
 
-from folder.dialects.onnx.rules import slices
+from folder.dialects.onnx.rules import disputes, slices
 from folder.dialects.onnx.rules.assignments import ScatterElimination
 from folder.dialects.onnx.rules.control import LoopUnrolling
 from folder.dialects.onnx.rules.resizing import ResizeSimplification
@@ -11,6 +11,7 @@ STAGES = (
     # Local rules: the first that applies to a node wins.
     Stage.of(
         slices,
+        disputes,
     ),
     # Passes.
     Stage.of(LoopUnrolling),
