@@ -6,10 +6,9 @@ from fnmatch import fnmatchcase
 from folder.folding.options import Options
 from folder.ir.constants import DType
 from folder.ir.errors import unknown_name
-from folder.ir.facts import Type
 from folder.ir.graph import Graph
 from folder.ir.names import Namespace
-from folder.ir.nodes import INPUT, Node, Port, Value
+from folder.ir.nodes import INPUT, Node, Value
 from folder.ops import roles
 from folder.ops.registry import dialect_of, role_of
 from folder.ops.shapes import INT32, INT64
@@ -53,7 +52,7 @@ def retype_interface(graph: Graph, dtypes: Mapping[str, DType]) -> None:
 
     for x in (x for x in graph.inputs if x.name in dtypes and x.declared):
         assert x.declared
-        x.declared = _retyped(x.declared, dtypes[x.name])
+        x.declared = x.declared.with_dtype(dtypes[x.name])
         if first and x.node.order > first.order:
             graph.move(x.node, first)
         consumers = [(node, at) for node, at in graph.uses_of(x) if node is not graph.sink]
@@ -67,12 +66,8 @@ def retype_interface(graph: Graph, dtypes: Mapping[str, DType]) -> None:
                 y.name, y.declared = names.fresh(f"{y.name}_{old[port.name]}"), None
                 y.node.name = y.name if y.node.is_constant else y.node.name
                 casts[y] = cast(y, dtypes[port.name], port.name, None)
-            graph.ports[at], outputs[at] = _retyped(port, dtypes[port.name]), casts.get(y, y)
+            graph.ports[at], outputs[at] = port.with_dtype(dtypes[port.name]), casts.get(y, y)
     graph.set_outputs(outputs, graph.ports)
-
-
-def _retyped(port: Port, dtype: DType) -> Port:
-    return port._replace(type=(port.type or Type())._replace(dtype=dtype))
 
 
 def narrow_interface(graph: Graph, names: frozenset[str], target: Target) -> bool:
@@ -102,7 +97,7 @@ def absorb_refused_casts(graph: Graph, names: frozenset[str], target: Target) ->
         for cast in refused_casts(graph, x, target):
             dtype = cast.outputs[0].fact.dtype
             assert x.declared and dtype is not None
-            x.declared, x.fact = _retyped(x.declared, dtype), x.fact._replace(dtype=dtype)
+            x.declared, x.fact = x.declared.with_dtype(dtype), x.fact._replace(dtype=dtype)
             graph.redirect(cast, {cast.outputs[0]: x})
             graph.remove(cast)
 

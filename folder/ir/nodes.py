@@ -44,6 +44,10 @@ class Port(NamedTuple):
     type: Type | None = None
     proto: Any = None
 
+    def with_dtype(self, dtype: DType) -> Port:
+        """A port without a type stays without one."""
+        return self._replace(type=self.type._replace(dtype=dtype)) if self.type else self
+
 
 class ProvedPort(Port):
     """An output of an unknown op that a rule made, with a type that inference cannot derive."""

@@ -20,6 +20,8 @@ from folder_kernels.dtypes import FLOATS, limits
 Build: TypeAlias = Any
 """A `RuleBuilder`, which is defined in a higher layer."""
 Writers: TypeAlias = dict[type[roles.Role], Callable[..., Any]]
+OPEN_END = 2**63 - 1
+"""How ONNX and ATen write the bound of a slice that runs to the end."""
 
 
 def _term(build: Build, x: Operand, numbers: ArrayLike) -> Any:

@@ -12,11 +12,10 @@ from folder.ir.dims import Dim
 from folder.ops import roles, shapes
 from folder.ops.dialect import Unspellable
 from folder.ops.operand import Operand
-from folder.ops.writers import SHARED, Build, Writers
+from folder.ops.writers import OPEN_END, SHARED, Build, Writers
 from folder_kernels.dtypes import FLOATS, NARROW_FLOATS, NARROW_INTEGERS
 
 _NARROW = NARROW_FLOATS | NARROW_INTEGERS
-_OPEN_END = 2**63 - 1
 
 
 def _view(
@@ -85,7 +84,7 @@ def _slicing(build: Build, x: Operand, *, cuts: Mapping[int, roles.Cut]) -> Any:
     starts, ends, steps = zip(*(cuts[axis] for axis in axes))
     if not all(isinstance(bound, int) for bound in starts + ends):
         raise Unspellable("a bound of its slice is not constant")
-    ends = tuple(_OPEN_END if end == shapes.TO_THE_END else end for end in ends)
+    ends = tuple(OPEN_END if end == shapes.TO_THE_END else end for end in ends)
     strides = steps if max(steps) > 1 else None
     return build.op("Slice", x, starts=starts, ends=ends, axes=axes, steps=strides)
 

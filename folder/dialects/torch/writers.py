@@ -14,9 +14,8 @@ from folder.ir.dims import Dim
 from folder.ops import roles, shapes
 from folder.ops.dialect import Unspellable
 from folder.ops.operand import Operand
-from folder.ops.writers import SHARED, Build, Writers
+from folder.ops.writers import OPEN_END, SHARED, Build, Writers
 
-_OPEN_END = 2**63 - 1
 RESHAPE = "reshape.default"
 """The dialect writes `view` for this in a Core ATen program."""
 
@@ -67,7 +66,7 @@ def _slicing(build: Build, x: Operand, *, cuts: Mapping[int, roles.Cut]) -> Any:
     [(axis, (start, end, step)), *others] = cuts.items()
     if others or not (isinstance(start, int) and isinstance(end, int)):
         raise Unspellable("a slice has one axis, and here constant bounds")
-    end = _OPEN_END if end == shapes.TO_THE_END else end
+    end = OPEN_END if end == shapes.TO_THE_END else end
     return _op(build, "slice.Tensor", x, dim=axis, start=start, end=end, step=step)
 
 

@@ -9,7 +9,7 @@ from folder.analysis.computing import Computer
 from folder.ir.constants import SMALL_BYTES, Array, Constant, DType, InMemory
 from folder.ir.facts import of_constant
 from folder.ir.graph import Graph
-from folder.ir.nodes import Node, Port, Value, constant_node
+from folder.ir.nodes import Node, Value, constant_node
 from folder.ops import roles
 from folder.ops.dialect import Dialect
 from folder.ops.registry import lookup
@@ -84,7 +84,7 @@ class Conversion:
             owner = self.flow.owners.get(graph.sink)
             if owner in self.chosen if owner else x.name in self.ports:
                 x.fact = x.fact._replace(dtype=self.new)
-                x.declared = x.declared and _with_dtype(x.declared, self.new)
+                x.declared = x.declared and x.declared.with_dtype(self.new)
         elif node.is_op:
             self._retype_op(node)
 
@@ -172,11 +172,7 @@ class Conversion:
                 y.fact.has_dtype(self.new) or y.fact.has_dtype(self.old)
             ):
                 port = port._replace(type=port.type or y.fact.as_type())
-                graph.ports[at] = _with_dtype(port, y.fact.dtype)._replace(name=y.name)
-
-
-def _with_dtype(port: Port, dtype: DType) -> Port:
-    return port._replace(type=port.type._replace(dtype=dtype)) if port.type else port
+                graph.ports[at] = port.with_dtype(y.fact.dtype)._replace(name=y.name)
 
 
 def _drop_idle_casts(flow: Flow, graph: Graph) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from folder import dims
 from folder.rewriting.api import Operand, Result, RuleBuilder
-from folder.rules.lowerings.building import lowering
+from folder.rules.lowerings.building import aligned, lowering
 
 _HEADS = "Permutation(v := View(x), order=order)"
 
@@ -53,7 +53,7 @@ def put_batch_of_one_in_front(build: RuleBuilder, y: Operand, operands: Sequence
     """Arithmetic with a constant that spans the first axis → the same on views with a 1 in front"""
     if not (build.broadcasts(y) and any(x.is_constant for x in operands)) or len(y.shape) < 3:
         return None
-    shapes = [[*[1] * (len(y.shape) - len(x.shape)), *x.shape] for x in operands]
+    shapes = [aligned(x, len(y.shape)) for x in operands]
     if y.shape[0] == 1 or not all(isinstance(size, int) for size in y.shape[:2]):
         return None
     views = []

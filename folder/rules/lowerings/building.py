@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from folder.dims import Dim
 from folder.rewriting import api
 from folder.rewriting.api import Operand, RuleBuilder
 
@@ -100,6 +101,11 @@ class Formulas:
 
 def is_float(x: Operand) -> bool:
     return x.dtype.kind == "f" or x.dtype.name == "bfloat16"
+
+
+def aligned(x: Operand, rank: int) -> list[Dim]:
+    """The shape of `x` as it broadcasts in this rank: [3, 4] is [1, 3, 4] in rank 3."""
+    return [*[1] * (rank - len(x.shape)), *x.shape]
 
 
 def largest(x: Operand) -> float:

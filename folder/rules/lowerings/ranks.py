@@ -10,7 +10,7 @@ from typing import Any
 
 from folder import dims
 from folder.rewriting.api import Operand, Result, RuleBuilder
-from folder.rules.lowerings.building import lowering
+from folder.rules.lowerings.building import aligned, lowering
 
 Groups = list[list[int]]
 """The axes that each dim of a view is merged from."""
@@ -28,7 +28,7 @@ def _view(build: RuleBuilder, x: Operand, shape: Sequence[dims.Dim]) -> Any:
 
 def _merged(build: RuleBuilder, x: Operand, groups: Groups) -> Any:
     """An operand of lower rank is aligned at its last axis."""
-    shape = [*[1] * (groups[-1][-1] + 1 - len(x.shape)), *x.shape]
+    shape = aligned(x, groups[-1][-1] + 1)
     return _view(build, x, [dims.product(shape[axis] for axis in group) for group in groups])
 
 
@@ -58,7 +58,7 @@ def elementwise_in_fewer_dims(build: RuleBuilder, y: Operand, operands: Sequence
     rank, tensors = len(y.shape), [x for x in operands if x and x.shape]
     if len(tensors) > 1 and not build.broadcasts(y):
         return None
-    shapes = [[*[1] * (rank - len(x.shape)), *x.shape] for x in tensors]
+    shapes = [aligned(x, rank) for x in tensors]
     if any(size not in (1, whole) for shape in shapes for size, whole in zip(shape, y.shape)):
         return None
     kinds = [tuple(shape[axis] == 1 for shape in shapes) for axis in range(rank)]
@@ -75,7 +75,7 @@ def elementwise_in_fewer_dims(build: RuleBuilder, y: Operand, operands: Sequence
 @lowering("y := Expand(x, _)", portable=True)
 def expand_in_fewer_dims(build: RuleBuilder, y: Operand, x: Operand) -> Result:
     """Neighbouring axes that all grow, or that all stay, become one."""
-    old = [*[1] * (len(y.shape) - len(x.shape)), *x.shape]
+    old = aligned(x, len(y.shape))
     if not all(a == b or (a == 1 and isinstance(b, int)) for a, b in zip(old, y.shape)):
         return None
 

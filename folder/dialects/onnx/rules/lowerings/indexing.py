@@ -8,7 +8,7 @@ import numpy as np
 
 from folder import dims, roles
 from folder.rewriting.api import Operand, Result, RuleBuilder
-from folder.rules.lowerings.building import Formulas, lowering
+from folder.rules.lowerings.building import Formulas, aligned, lowering
 
 _MOST_PIECES = 64
 
@@ -130,7 +130,7 @@ def tile_as_concat(build: RuleBuilder, x: Operand, repeats: Sequence[int]) -> Re
 @lowering("y := Expand(x, _)")
 def expand_as_concat(build: RuleBuilder, y: Operand, x: Operand) -> Result:
     """Expand(x) → Concat(x, x, ...) on each axis that grows"""
-    x = build.op("View", x, shape=[*[1] * (len(y.shape) - len(x.shape)), *x.shape])
+    x = build.op("View", x, shape=aligned(x, len(y.shape)))
     for axis, (old, new) in enumerate(zip(x.shape, y.shape)):
         if old != new:
             if old != 1 or not isinstance(new, int) or not 0 < new <= _MOST_PIECES:
