@@ -106,7 +106,7 @@ class Sensitivity:
         if not self.is_computed or not node.is_op:
             return
         op = lookup(node, self._graph.header)
-        floats = [x for x in node.inputs if x and (x.fact.dtype is None or x.fact.dtype in FLOATS)]
+        floats = [x for x in node.inputs if x and _may_be_float(x.fact)]
         self._note_outputs(node, op, floats)
         quantizes = _quantizes(node, op)
         self._has_quantizer |= quantizes or node.op_type.endswith("NBits")
@@ -159,7 +159,7 @@ class Sensitivity:
 
     def _decisive_operands(self, node: Node, op: Op, operands: list[Value]) -> list[Value]:
         """Those of the node's float `operands` whose last bit matters to the node itself."""
-        floats = [x for x in operands if x.fact.content is None or not x.fact.known]
+        floats = [x for x in operands if not x.fact.known]
         if not floats or op.role(roles.ShapeOf) or op.kernel in _TESTS_FOR_SPECIAL_VALUES:
             return []
         if op.kernel in ("sin", "cos"):  # In float16, the last bit of a large angle is radians.
@@ -171,7 +171,7 @@ class Sensitivity:
             return [x for x in chosen if x and not self._is_safe(node, op, role, x)]
         if op.role(roles.Conversion):
             return [] if node.outputs[0].fact.dtype in FLOATS else floats[:1]
-        if not [y for y in node.outputs if y.name and not _may_be_float(y.fact)]:
+        if all(_may_be_float(y.fact) for y in node.outputs if y.name):
             return []
         if op.role(roles.Elementwise):  # A comparison.
             return floats
@@ -195,7 +195,7 @@ class Sensitivity:
         if not (results := [y for y in node.outputs if _may_be_float(y.fact)]):
             return
         kinds = op.kinds if op else {}
-        data = [x for x in floats if x.fact.content is None or not x.fact.known]
+        data = [x for x in floats if not x.fact.known]
         # Some elements of a Concat, or some outputs of a body, may come from the plainest operand.
         keeps_apart = node.bodies or node.function or roles.Concatenation in kinds
         origins = map(self._origins.get, data, repeat(_Origin.PLAIN))

@@ -58,8 +58,7 @@ class Agenda(Listener):
                     heapq.heappush(queue, (other.order, id(other), other))
                 else:
                     later[other] = None
-            if waiting:
-                waiting.clear()
+            waiting.clear()
         waiting.update(later)
 
     def record_failure(

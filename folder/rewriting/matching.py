@@ -45,7 +45,7 @@ class Matcher:
     def matches(self, pattern: Pattern, value: Value, bound: Bound) -> list[Match]:
         """Each distinct one, given what some names stand for."""
         found = self._solve(pattern, value, bound, ())
-        if found[1:]:
+        if len(found) > 1:
             return [x for at, x in enumerate(found) if not any(_is_same(x, y) for y in found[:at])]
         return found
 

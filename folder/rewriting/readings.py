@@ -27,11 +27,11 @@ class Readings:
     def of(self, y: Value, op: Op, kind: type[roles.Role]) -> roles.Reading | None:
         """The role `kind` of the node that makes `y`."""
         node = y.node
-        if node.inputs[WIDEST:] or node.outputs[WIDEST:]:
+        if len(node.inputs) > WIDEST or len(node.outputs) > WIDEST:
             return None
         facts, results = self._facts(node), [*map(_fact_of, node.outputs)]
-        at = 0 if y is node.outputs[0] else node.outputs.index(y)
-        key = (kind, op, self._attrs_key(node) if node.attrs else None, *facts, at, *results)
+        at = node.outputs.index(y)
+        key = (kind, op, self._attrs_key(node), *facts, at, *results)
         if known := self._known.get(key):
             return known[0]
         operands = facts[: -node.captured] if node.captured else facts

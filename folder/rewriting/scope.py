@@ -100,7 +100,7 @@ class Scope:
         return [value and value.fact for value in node.inputs]
 
     def look_into(self, node: Node) -> None:
-        watched = () if node.inputs[_MOST_WATCHED:] else filter(None, node.inputs)
+        watched = () if len(node.inputs) > _MOST_WATCHED else filter(None, node.inputs)
         self.looked_at += [node, *map(_node_of, watched)]
 
     def has_single_use(self, value: Value) -> bool:
