@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from folder.analysis.annotations import has_unexplained_size, may_be_stale
+from folder.analysis.annotations import may_be_stale
 from folder.ir import dims
 from folder.ir.dims import Dim
 from folder.ir.facts import UNKNOWN, Fact, Type, UntrustedName, bounds_of, with_symbols
@@ -67,22 +67,23 @@ class Symbols:
         self.by_name |= {name: dim for dim in sizes if (name := dims.name_of(dim))}
 
     def believed(
-        self, graph: Graph, value: Value, operands: Sequence[Fact | None] | None = None
+        self,
+        graph: Graph,
+        value: Value,
+        operands: Sequence[Fact | None],
+        *,
+        doubts_sizes: bool = False,
     ) -> Fact:
         """What can be believed of the annotation of `value`, an output of an unknown op.
 
-        `operands` are the facts of the op's operands. A fold has them in the graph, and gives none.
+        `operands` are the facts of the op's operands. With `doubts_sizes`, no size is believed.
         """
         declared = value.declared and dialect_of(graph.header).declared_type(value.declared)
         if not declared:
             return UNKNOWN
         if isinstance(value.declared, ProvedPort):
             return _fact(declared, [self._resolved(dim) for dim in declared.shape or ()])
-        # A fold writes sizes into the model for good, so it asks for more evidence.
-        is_doubtful = operands is None and has_unexplained_size(graph, value)
-        if operands is None:
-            operands = [x and x.fact for x in value.node.inputs]
-        if is_doubtful or may_be_stale(graph, value, operands):
+        if doubts_sizes or may_be_stale(graph, value, operands):
             return _fact(declared, [None] * len(declared.shape or ()))
         shape = (None if dim in self._untrusted else dim for dim in declared.shape or ())
         return _fact(declared, [self._resolved(dim) for dim in shape])

@@ -29,9 +29,8 @@ def render(original: Graph, folded: Folded, title: str, bytes_after: int) -> byt
 
 def _data(original: Graph, folded: Folded, title: str, bytes_after: int) -> dict[str, Any]:
     report = folded.report
-    texts: dict[str | None, int] = {
-        None: 0
-    }  # Most strings repeat, so decisions hold indices into a table.
+    # Most strings repeat, so decisions hold indices into a table.
+    texts: dict[str | None, int] = {None: 0}
     decisions = [texts.setdefault(x, len(texts)) for decision in report.decisions for x in decision]
     graphs = graph_data(
         original, folded.graph, report.decisions, lambda text: texts.setdefault(text, len(texts))

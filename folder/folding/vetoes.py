@@ -78,9 +78,8 @@ class Vetoes(Listener):
         default = default_target(self._graph.header) if asks_default else None
         for target in filter(None, (named, default)):
             for refusal in filter(None, map(target.refusal, new)):
-                if (undoes and target is named) or refusal not in map(
-                    target.refusal, proposal.dead
-                ):
+                was_there = refusal in map(target.refusal, proposal.dead)
+                if not was_there or (undoes and target is named):
                     return SkipReason("policy", f"{would} {refusal}")
         return None
 

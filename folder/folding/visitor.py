@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from folder.analysis.analyzer import Analysis
+from folder.analysis.annotations import has_unexplained_size
 from folder.analysis.sensitivity import Hazard
 from folder.folding.agenda import Agenda
 from folder.folding.budget.sizes import Sizes
@@ -181,7 +182,10 @@ class Visitor:
     def _believed(self, node: Node, value: Value) -> Fact:
         if node in self.shared.histories:  # A rule made it, for a value whose fact is proved.
             return value.fact.without_content()
-        fact = self.shared.analyzer.symbols.believed(self.graph, value)
+        # A fold writes sizes into the model for good, so it asks for more evidence than `infer`.
+        doubts, symbols = has_unexplained_size(self.graph, value), self.shared.analyzer.symbols
+        operands = [x and x.fact for x in node.inputs]
+        fact = symbols.believed(self.graph, value, operands, doubts_sizes=doubts)
         if fact.shape is not None and any(r.is_op for r in self.graph.successors(node)):
             self.journal.assumptions[f"the annotation of {value.name!r}, {fact}, is right"] = None
         return fact

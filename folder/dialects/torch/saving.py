@@ -194,7 +194,7 @@ class _ProgramWriter(Writer):
             module.graph,
             specs.ExportGraphSignature(inputs, outputs),
             {name: self.stored[name] for name in in_state},
-            self._ranges(placeholders),
+            self._ranges(),
             self._calls(inputs, outputs),
             source.example_inputs if is_same else None,
             {name: x for name, x in self.stored.items() if name not in in_state},
@@ -203,7 +203,7 @@ class _ProgramWriter(Writer):
         program._guards_code = list(source._guards_code) if is_same else []
         return program
 
-    def _ranges(self, placeholders: Sequence[FxNode]) -> dict[Any, Any]:
+    def _ranges(self) -> dict[Any, Any]:
         ranges = self.source_model.range_constraints
         if self.has_same_inputs and not self.is_resized:
             return dict(ranges)

@@ -122,12 +122,8 @@ class Conversion:
         return np.where(np.isfinite(array), np.clip(array, -limit, limit), array)
 
     def _store(self, x: Value, constant: Constant) -> None:
-        x.fact, x.declared, x.node.proto, x.node.name = (
-            of_constant(constant, x.fact.layout),
-            None,
-            None,
-            x.name,
-        )
+        x.fact, x.declared = of_constant(constant, x.fact.layout), None
+        x.node.proto, x.node.name = None, x.name
         x.node.size = self.dialect.node_bytes(x.node)
 
     def _converted(self, constant: Constant, dtype: DType) -> Constant:

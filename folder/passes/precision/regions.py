@@ -86,10 +86,8 @@ class CastSaver:
 
     def _is_heavy(self, node: Node) -> bool:
         """Whether the half type saves much of its time or of its weights."""
-        flow, floats = (
-            self._flow,
-            [x for x in self._flow.operands(node) if x.fact.has_dtype(FLOAT32)],
-        )
+        flow = self._flow
+        floats = [x for x in flow.operands(node) if x.fact.has_dtype(FLOAT32)]
         if any(x.fact.constant and x.fact.constant.nbytes >= SMALL_BYTES for x in floats):
             return True
         # Back ends fuse a layer with its quantisers, so no Cast should come between them.
