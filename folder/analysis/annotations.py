@@ -30,11 +30,11 @@ def may_be_stale(graph: Graph, value: Value, operands: Sequence[Fact | None]) ->
 
 
 def has_unexplained_size(graph: Graph, value: Value) -> bool:
-    """Whether the annotation of `value` may hold the batch, length or height of an edited input.
+    """Whether the annotation of `value` has a size that no operand or attribute has.
 
-    A file does not record an input's old sizes, so `may_be_stale` has nothing to compare unless the
-    operands are annotated too. Then a size must show in an operand or an attribute. The last axis
-    is exempt, since it usually holds the features, which the op chooses.
+    Someone edits an input from [8, 16] to [4, 16], and the op after it still says [8, 16].
+    `may_be_stale` sees that only if the operands have annotations too, so this is for the other
+    case. The last axis is exempt, since it usually holds the features, which the op chooses.
     """
     if graph.header.proto is None or not (said := annotated_shape(graph, value)):
         return False

@@ -75,7 +75,11 @@ class InputFacts:
         return self.bodies.inliner.count, len(self.shared.journal.assumptions)
 
     def _nonempty(self, facts: Facts) -> Facts:
-        """A later proof looks further than the first only if a Reshape still waits for one."""
+        """`facts`, with positive symbols for the dims that the first nodes refuse to be 0.
+
+        As nodes fold away, the first `LOOKAHEAD` reach further into the model. That costs time, so
+        a later proof stops where the first did, unless a Reshape still has a computed target.
+        """
         nodes, self._narrowed_at = first_nodes(self.graph), self._stage
         if not self._horizon and len(nodes) == LOOKAHEAD:
             self._horizon = nodes[-1].order

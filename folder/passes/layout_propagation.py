@@ -75,7 +75,7 @@ class LayoutPropagation(Pass):
         self.normalizing: set[tuple[Node, Order]] = set()
         """The nodes of regions that hold a normalisation, at which later walks stop at once."""
         self._moves: dict[Hashable, _Move | None] = {}
-        """By op, attributes, facts and order, since layers repeat."""
+        """The answers of `_move_by_facts`, which are the same in each of a model's layers."""
 
     @rule("y := Permutation(x, order=order)", exact=False, group="transposes", portable=True)
     def cancel_transposes_across_ops(

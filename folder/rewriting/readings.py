@@ -43,5 +43,6 @@ class Readings:
             self._bytes += getattr(term, "nbytes", 0)
         if self._bytes > _MOST_BYTES:
             self._known, self._bytes = {}, 0
-        self._known[key] = reading, node.attrs  # The key may hold an attribute's id.
+        # The key may hold the `id` of an attribute, so the entry keeps the attributes alive.
+        self._known[key] = reading, node.attrs
         return reading

@@ -1,6 +1,7 @@
-"""Nodes whose size runtimes dispute, written so that all give the size of ONNX Runtime's kernel.
+"""Rewriting a node on whose output size ONNX's shape inference and a kernel disagree.
 
-These rules choose one reading, so they are off unless the model would not load without them.
+The new node gives the size that ONNX Runtime's kernel gave. Another runtime may have given the
+other size, so these rules are off until `folding/loading.py` finds that a model may not load.
 """
 
 from functools import partial
@@ -27,8 +28,10 @@ def pad_instead_of_ceil_mode(build: RuleBuilder, y: Operand, x: Operand) -> Resu
         return None
     for window, size in zip(windows, sizes):
         room, stride = cast(int, window.room(size)), window.stride
+        # `ceil_mode` rounds the steps up, but the kernel drops a window that starts past the input.
         steps = min(-(-room // stride), (size + window.before - 1) // stride)
         end = max(steps * stride - room + window.after, 0)
+        # What `ceil_mode` adds is no part of an average, but a pad may be.
         is_counted = end > window.after and attrs.get("count_include_pad")
         if steps < 0 or end >= window.taps or is_counted:
             return None
